@@ -1,0 +1,103 @@
+//! Everything that a command has to say, before it takes a format.
+
+use std::time::Duration;
+
+use super::{Finding, Outcome, State, Status, Verdict};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+    Nagios,
+    Prometheus,
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckReport {
+    pub name: String,
+    /// An advisory check warns and does not decide.
+    pub advisory: bool,
+    pub finding: Finding,
+    /// How long the check has been in this state, as far as the wait saw.
+    pub lasted: Duration,
+}
+
+impl CheckReport {
+    /// Whether this check stands in the way of a yes.
+    pub fn is_awaited(&self) -> bool {
+        !self.advisory && !self.finding.is_ready()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct SignalReport {
+    pub target: String,
+    pub status: Status,
+    pub outcome: Outcome,
+    /// The cause of the outcome; for a dry run, the endpoint and the request.
+    pub detail: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub verdict: Verdict,
+    pub elapsed: Duration,
+    pub checks: Vec<CheckReport>,
+    pub signals: Vec<SignalReport>,
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// The checks that stand in the way, worst first, on one line.
+    pub fn awaited(checks: &[CheckReport]) -> String {
+        let mut awaited: Vec<_> = checks.iter().filter(|check| check.is_awaited()).collect();
+        awaited.sort_by_key(|check| check.finding.state);
+        let parts: Vec<_> = awaited.iter().map(|check| format!("{}: {}", check.name, check.finding.reason)).collect();
+        parts.join("; ")
+    }
+
+    /// Whether anything deserves a look although it does not decide.
+    pub fn has_warnings(&self) -> bool {
+        let warns = |check: &CheckReport| !check.finding.warnings.is_empty() || !check.finding.is_ready();
+        !self.warnings.is_empty() || self.checks.iter().any(warns)
+    }
+}
+
+/// How one of `doctor`'s questions came out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grade {
+    Pass,
+    Warning,
+    Fault,
+    NotChecked,
+}
+
+impl Grade {
+    pub fn state(self) -> State {
+        match self {
+            Grade::Pass | Grade::Warning => State::Ready,
+            Grade::Fault => State::Broken,
+            Grade::NotChecked => State::Unknown,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Diagnosis {
+    pub subject: String,
+    pub grade: Grade,
+    pub text: String,
+    pub fix: Option<String>,
+}
+
+impl Diagnosis {
+    pub fn new(subject: &str, grade: Grade, text: impl Into<String>) -> Self {
+        Diagnosis { subject: subject.into(), grade, text: text.into(), fix: None }
+    }
+
+    pub fn fix(mut self, fix: impl Into<String>) -> Self {
+        self.fix = Some(fix.into());
+        self
+    }
+}

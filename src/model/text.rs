@@ -1,0 +1,70 @@
+//! Keeping outside text harmless and short, and putting our own into words.
+
+/// Writes control characters, line separators and direction overrides as escapes, so that text cannot forge a line.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// At most `limit` bytes, ending in `...` where something was cut.
+pub fn cut(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let (kept, _) = text.split_at(text.floor_char_boundary(limit.saturating_sub(3)));
+    format!("{kept}...")
+}
+
+/// The start of a reply, with its white space folded.
+pub fn excerpt(text: &str, limit: usize) -> String {
+    cut(&text.split_whitespace().take(limit).collect::<Vec<_>>().join(" "), limit)
+}
+
+/// The candidate that `typo` most likely means.
+pub fn nearest<'a>(typo: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typo = cut(typo, 256).to_lowercase();
+    let distances = candidates.into_iter().map(|name| (strsim::osa_distance(&typo, &name.to_lowercase()), name));
+    distances.min().filter(|(distance, _)| *distance <= (typo.len() / 3).max(1)).map(|(_, name)| name)
+}
+
+/// `1 voter`, `3 voters`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// One word for a command that the reader will paste into a shell.
+pub fn shell_word(word: &str) -> String {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "@%+=:,./-_".contains(c);
+    if !word.is_empty() && word.chars().all(plain) { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cut_never_splits_a_character() {
+        for limit in 3..12 {
+            let short = cut("ééééééééé", limit);
+            assert!(short.len() <= limit && short.ends_with("..."), "{short}");
+        }
+    }
+
+    #[test]
+    fn only_a_close_name_is_suggested() {
+        assert_eq!(nearest("endpont", ["size", "endpoints"]), Some("endpoints"));
+        assert_eq!(nearest("colour", ["size", "endpoints"]), None);
+    }
+
+    #[test]
+    fn a_hostile_name_stays_one_word() {
+        assert_eq!(shell_word("a'; reboot"), r"'a'\''; reboot'");
+    }
+}
