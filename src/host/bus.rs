@@ -1,0 +1,223 @@
+//! The connection to systemd over the system bus: calls that outlast a restart of either, and wake-ups.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, VecDeque};
+use std::fmt;
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::sync::{Mutex, Semaphore, watch};
+use tokio::time::{Instant, sleep, timeout};
+use zbus::{Connection, DynamicType, Message, MessageStream, ObjectPath};
+
+use crate::model::duration::show;
+
+const SYSTEMD: &str = "org.freedesktop.systemd1";
+const MANAGER: &str = "org.freedesktop.systemd1.Manager";
+const PROPERTIES: &str = "org.freedesktop.DBus.Properties";
+const ROOT: &str = "/org/freedesktop/systemd1";
+
+/// For one call with its retries. A daemon-reload on a small instance stalls calls for seconds.
+const CALL_LIMIT: Duration = Duration::from_secs(5);
+/// dbus-daemon refuses more than 128 open calls from one connection.
+const OPEN_CALLS: usize = 32;
+const REMEMBERED_JOBS: usize = 256;
+
+#[derive(Clone, Debug)]
+pub enum BusError {
+    /// systemd could not be asked.
+    Unreachable(String),
+    /// systemd answered with this error.
+    Refused { name: String, text: String },
+}
+
+impl fmt::Display for BusError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            BusError::Unreachable(cause) => write!(f, "cannot reach systemd on the system bus: {cause}"),
+            BusError::Refused { text, .. } => write!(f, "systemd answered: {text}"),
+        }
+    }
+}
+
+impl From<zbus::Error> for BusError {
+    fn from(error: zbus::Error) -> Self {
+        match error {
+            zbus::Error::MethodError(name, text, _) => {
+                // What the bus says while systemd re-executes itself or has not joined yet.
+                let absent = ["NoReply", "ServiceUnknown", "NameHasNoOwner", "Disconnected", "Spawn.", "TimedOut"];
+                let text = text.unwrap_or_else(|| name.to_string());
+                if absent.iter().any(|sign| name.contains(sign)) {
+                    BusError::Unreachable(text)
+                } else {
+                    BusError::Refused { name: name.to_string(), text }
+                }
+            }
+            other => BusError::Unreachable(other.to_string()),
+        }
+    }
+}
+
+/// Connects on first use, and again whenever the connection is lost.
+pub struct Bus {
+    connection: Mutex<Option<Connection>>,
+    was_connected: Cell<bool>,
+    /// The last call that ran out of time. The calls queued behind it share its fate.
+    gave_up: RefCell<Option<(Instant, BusError)>>,
+    open_calls: Semaphore,
+    events: Rc<Events>,
+}
+
+/// Signals only wake a probe, which then reads afresh: they show states that polling never sees.
+#[derive(Default)]
+struct Events {
+    anything: watch::Sender<()>,
+    units: RefCell<HashMap<String, watch::Sender<()>>>,
+    job_results: RefCell<VecDeque<(u32, String)>>,
+}
+
+impl Default for Bus {
+    fn default() -> Self {
+        Bus {
+            connection: Mutex::new(None),
+            was_connected: Cell::new(false),
+            gave_up: RefCell::new(None),
+            open_calls: Semaphore::new(OPEN_CALLS),
+            events: Rc::default(),
+        }
+    }
+}
+
+impl Bus {
+    pub async fn manager(
+        &self,
+        method: &str,
+        body: &(impl serde::Serialize + DynamicType),
+    ) -> Result<Message, BusError> {
+        self.call(ROOT, MANAGER, method, body).await
+    }
+
+    pub async fn manager_property(&self, name: &str) -> Result<Message, BusError> {
+        self.call(ROOT, PROPERTIES, "Get", &(MANAGER, name)).await
+    }
+
+    /// The properties of all of an object's interfaces, read in one instant.
+    pub async fn properties(&self, path: &str) -> Result<Message, BusError> {
+        self.call(path, PROPERTIES, "GetAll", &"").await
+    }
+
+    /// Changes whenever any unit or job does.
+    pub fn watch_anything(&self) -> watch::Receiver<()> {
+        self.events.anything.subscribe()
+    }
+
+    /// Changes when this unit does, on a reload, and when the connection is lost.
+    pub fn watch_unit(&self, path: &str) -> watch::Receiver<()> {
+        self.events.units.borrow_mut().entry(path.to_owned()).or_default().subscribe()
+    }
+
+    /// How a recent job ended.
+    pub fn job_result(&self, job: u32) -> Option<String> {
+        self.events.job_results.borrow().iter().find(|(id, _)| *id == job).map(|(_, result)| result.clone())
+    }
+
+    async fn call(
+        &self,
+        path: &str,
+        interface: &str,
+        method: &str,
+        body: &(impl serde::Serialize + DynamicType),
+    ) -> Result<Message, BusError> {
+        let queued = Instant::now();
+        let _slot = self.open_calls.acquire().await;
+        if let Some((_, error)) = self.gave_up.borrow().as_ref().filter(|(when, _)| *when >= queued) {
+            return Err(error.clone());
+        }
+        let mut last = BusError::Unreachable(format!("no answer within {}", show(CALL_LIMIT)));
+        let attempts = async {
+            loop {
+                let attempt = async {
+                    let connection = self.connect().await?;
+                    Ok(connection.call_method(Some(SYSTEMD), path, Some(interface), method, body).await?)
+                };
+                match attempt.await {
+                    // A bus that was there is being restarted. One that never was is reported at once.
+                    Err(error @ BusError::Unreachable(_)) if self.was_connected.get() => last = error,
+                    result => return result,
+                }
+                sleep(Duration::from_millis(50)).await;
+            }
+        };
+        let result = timeout(CALL_LIMIT, attempts).await;
+        result.unwrap_or_else(|_| {
+            self.gave_up.replace(Some((Instant::now(), last.clone())));
+            Err(last)
+        })
+    }
+
+    async fn connect(&self) -> Result<Connection, BusError> {
+        let mut slot = self.connection.lock().await;
+        if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_closed()) {
+            return Ok(connection.clone());
+        }
+        let connection = Connection::system().await?;
+        self.was_connected.set(true);
+        let rule = "type='signal',path_namespace='/org/freedesktop/systemd1'";
+        let signals = MessageStream::for_match_rule(rule, &connection, None).await?;
+        // The stream must be drained from now on, or its full queue would stall the replies behind it.
+        let listener = Listener(Some(tokio::task::spawn_local(self.events.clone().listen(signals))));
+        connection.call_method(Some(SYSTEMD), ROOT, Some(MANAGER), "Subscribe", &()).await?;
+        listener.keep();
+        Ok(slot.insert(connection).clone())
+    }
+}
+
+/// Ends the listener of a connection that was never put to use.
+struct Listener(Option<tokio::task::JoinHandle<()>>);
+
+impl Listener {
+    fn keep(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|task| task.abort());
+    }
+}
+
+impl Events {
+    async fn listen(self: Rc<Self>, mut signals: MessageStream) {
+        while let Some(Ok(signal)) = signals.next().await {
+            let header = signal.header();
+            match header.member().map(|member| member.as_str()) {
+                Some("PropertiesChanged") => {
+                    let units = self.units.borrow();
+                    header.path().and_then(|path| units.get(path.as_str())).map(|unit| unit.send_replace(()));
+                }
+                Some("JobRemoved") => self.remember_job(&signal),
+                Some("Reloading" | "UnitFilesChanged") => self.wake_all_units(),
+                Some("JobNew" | "StartupFinished") => {}
+                // Reading a unit that is not loaded emits UnitNew and UnitRemoved, so waking on those would spin.
+                _ => continue,
+            }
+            self.anything.send_replace(());
+        }
+        self.wake_all_units();
+        self.anything.send_replace(());
+    }
+
+    fn remember_job(&self, signal: &Message) {
+        let body = signal.body();
+        let Ok((id, _, _, result)) = body.deserialize::<(u32, ObjectPath<'_>, &str, &str)>() else { return };
+        let mut results = self.job_results.borrow_mut();
+        results.push_front((id, result.to_owned()));
+        results.truncate(REMEMBERED_JOBS);
+    }
+
+    fn wake_all_units(&self) {
+        self.units.borrow().values().for_each(|unit| unit.send_replace(()));
+    }
+}

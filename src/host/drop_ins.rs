@@ -1,0 +1,76 @@
+//! Finding configuration files by the rules of systemd drop-ins.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use super::names::describe;
+
+/// In rising rank.
+pub const FOLDERS: [&str; 3] = ["/usr/lib/cfn-ready", "/run/cfn-ready", "/etc/cfn-ready"];
+const MOST_ENTRIES: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Search {
+    /// In the order in which they apply.
+    pub files: Vec<PathBuf>,
+    /// Files that look like drop-ins but for their name.
+    pub strays: Vec<PathBuf>,
+    /// Folders that could not be listed, with the cause.
+    pub unlisted: Vec<(PathBuf, String)>,
+}
+
+impl Search {
+    /// The highest `config.toml`, then all drop-ins by name. A drop-in hides those of its name in lower folders.
+    pub fn standard() -> Search {
+        let exists = |path: &PathBuf| !path.symlink_metadata().is_err_and(|error| is_absent(&error));
+        let main = FOLDERS.iter().rev().map(|folder| Path::new(folder).join("config.toml")).find(exists);
+        let mut search = Search { files: main.into_iter().collect(), ..Search::default() };
+        search.add_folders(FOLDERS.iter().map(|folder| Path::new(folder).join("config.d")));
+        search
+    }
+
+    /// These files, and the drop-ins of these folders.
+    pub fn given(paths: &[PathBuf]) -> Search {
+        let mut search = Search::default();
+        for path in paths {
+            if path.is_dir() { search.add_folders([path.clone()]) } else { search.files.push(path.clone()) }
+        }
+        search
+    }
+
+    fn add_folders(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
+        let mut by_name = BTreeMap::new();
+        for folder in folders {
+            match list(&folder) {
+                Ok(names) => by_name.extend(names.into_iter().map(|name| (name.clone(), folder.join(name)))),
+                Err(error) if is_absent(&error) => {}
+                Err(error) => self.unlisted.push((folder, describe(&error))),
+            }
+        }
+        for (name, path) in by_name {
+            let name = name.to_string_lossy();
+            let is_leftover = name.ends_with('~') || (name.contains(".toml.") && !name.ends_with(".txt"));
+            match name.ends_with(".toml") {
+                _ if name.starts_with(['.', '#']) => {}
+                true => self.files.push(path),
+                false if is_leftover => {}
+                false => self.strays.push(path),
+            }
+        }
+    }
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::NotFound
+}
+
+fn list(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
+    let names = fs::read_dir(folder)?.take(MOST_ENTRIES + 1).map(|entry| Ok(entry?.file_name()));
+    let names = names.collect::<io::Result<Vec<_>>>()?;
+    if names.len() > MOST_ENTRIES {
+        return Err(io::Error::other(format!("it holds more than the limit of {MOST_ENTRIES} files")));
+    }
+    Ok(names)
+}

@@ -1,0 +1,22 @@
+//! The outside parties: the bus, HTTP and TLS, AWS, files and processes. No policy.
+
+pub mod aws;
+pub mod bus;
+pub mod drop_ins;
+pub mod files;
+pub mod http;
+pub mod journal;
+pub mod names;
+pub mod notify;
+pub mod process;
+pub mod tls;
+
+/// An environment variable. Templates often set one to the empty string, which counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Whether a variable is `true`, as AWS's switches are written.
+pub fn switch(name: &str) -> bool {
+    variable(name).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
+}

@@ -1,0 +1,23 @@
+//! The `STATUS=` line that `systemctl status` shows.
+
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+
+use crate::model::text::{cut, printable};
+
+/// Best effort, and never blocks: a status is not worth a verdict.
+pub fn status(text: &str) {
+    let Some(socket) = super::variable("NOTIFY_SOCKET") else { return };
+    let send = || {
+        let address = match socket.strip_prefix('@') {
+            Some(name) => SocketAddr::from_abstract_name(name)?,
+            None => SocketAddr::from_pathname(&socket)?,
+        };
+        let sender = UnixDatagram::unbound()?;
+        sender.set_nonblocking(true)?;
+        sender.send_to_addr(format!("STATUS={}", cut(&printable(text), 1024)).as_bytes(), &address)
+    };
+    if let Err(error) = send() {
+        tracing::debug!("cannot tell systemd the status: {error}");
+    }
+}

@@ -1,0 +1,92 @@
+//! Running a program within limits of time and output, and finding who started the agent.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::process::Command;
+use tokio::time::timeout;
+
+pub struct Finished {
+    /// `None` if the time limit ended it.
+    pub status: Option<ExitStatus>,
+    /// The end of what it wrote to stdout and stderr.
+    pub tail: String,
+    pub cut: bool,
+}
+
+/// Ends the whole process group, also when the look is cancelled.
+struct Group(Option<Pid>);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        if let Some(leader) = self.0 {
+            let _ = kill_process_group(leader, Signal::KILL);
+        }
+    }
+}
+
+struct Tail {
+    bytes: VecDeque<u8>,
+    limit: usize,
+    cut: bool,
+}
+
+impl Tail {
+    async fn follow(&mut self, output: &mut pipe::Receiver) {
+        let mut chunk = Vec::with_capacity(8192);
+        while output.read_buf(&mut chunk).await.is_ok_and(|length| length > 0) {
+            self.bytes.extend(&chunk);
+            chunk.clear();
+            let excess = self.bytes.len().saturating_sub(self.limit);
+            self.cut |= excess > 0;
+            self.bytes.drain(..excess);
+        }
+    }
+}
+
+/// Runs a program in a process group of its own, and leaves nothing of that group behind.
+pub async fn run(program: &str, arguments: &[&str], limit: Duration, tail_bytes: usize) -> io::Result<Finished> {
+    let (reader, writer) = io::pipe()?;
+    let mut child = Command::new(program)
+        .args(arguments)
+        .env_remove("NOTIFY_SOCKET")
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone()?)
+        .stderr(writer)
+        .process_group(0)
+        .spawn()?;
+    let group = Group(child.id().and_then(|id| Pid::from_raw(id as i32)));
+    let mut output = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
+    let mut tail = Tail { bytes: VecDeque::new(), limit: tail_bytes, cut: false };
+    let exit = async {
+        tokio::select! {
+            status = child.wait() => return status,
+            () = tail.follow(&mut output) => {}
+        }
+        child.wait().await
+    };
+    let status = timeout(limit, exit).await.ok().transpose()?;
+    drop(group);
+    // A process that left the group may hold the pipe open for ever.
+    let _ = timeout(Duration::from_millis(100), tail.follow(&mut output)).await;
+    Ok(Finished { status, tail: String::from_utf8_lossy(tail.bytes.make_contiguous()).into_owned(), cut: tail.cut })
+}
+
+/// The process ids and arguments of every running `systemctl`.
+pub fn running_systemctls() -> Vec<(u32, Vec<String>)> {
+    let describe = |entry: io::Result<std::fs::DirEntry>| {
+        let folder = entry.ok()?.path();
+        let pid = folder.file_name()?.to_str()?.parse().ok()?;
+        // `comm` first: unlike `cmdline`, it can be read while the process is stuck in the kernel.
+        super::files::read(&folder.join("comm"), 64).ok().filter(|name| name == b"systemctl\n")?;
+        let line = super::files::read(&folder.join("cmdline"), 64 * 1024).ok()?;
+        Some((pid, String::from_utf8_lossy(&line).split('\0').skip(1).map(str::to_owned).collect()))
+    };
+    std::fs::read_dir("/proc").into_iter().flatten().filter_map(describe).collect()
+}
