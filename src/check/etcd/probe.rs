@@ -1,0 +1,183 @@
+//! The etcd check across looks: the choice of this member, what earlier looks showed, and the bootstrap rule.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::{LocalBoxFuture, join_all};
+use tokio::time::Instant;
+use url::Url;
+
+use super::answer::{COMMIT_LIMIT, Survey};
+use super::endpoint::READ_LIMIT;
+use super::judge::{Judgement, judge};
+use super::survey::Surveyor;
+use super::{Bootstrap, EtcdSpec, Level, address, metrics};
+use crate::host::aws::{Auth, Aws, AwsError, Service};
+use crate::host::names::{Whereabouts, knock, locate};
+use crate::model::duration::show;
+use crate::model::{Finality, Finding};
+use crate::wait::Probe;
+
+const METRICS_INTERVAL: Duration = Duration::from_secs(60);
+const STACK_INTERVAL: Duration = Duration::from_secs(5);
+
+pub struct EtcdProbe {
+    spec: EtcdSpec,
+    aws: Rc<Aws>,
+    surveyor: Surveyor,
+    local: Option<Url>,
+    /// The case against FAILURE, as of this member's last answer.
+    withhold: Option<String>,
+    /// A disk that stalls now and then is quick at most looks.
+    slow_commit: Option<(Instant, Duration)>,
+    metrics: Option<(Instant, Vec<String>)>,
+    stack_status: Option<(Instant, Result<String, String>)>,
+}
+
+impl EtcdProbe {
+    pub fn new(spec: EtcdSpec, aws: Rc<Aws>) -> Self {
+        let surveyor = Surveyor::default();
+        EtcdProbe {
+            spec,
+            aws,
+            surveyor,
+            local: None,
+            withhold: None,
+            slow_commit: None,
+            metrics: None,
+            stack_status: None,
+        }
+    }
+
+    async fn observe_and_judge(&mut self) -> Finding {
+        if let Err(misuse) = self.choose_local().await {
+            return *misuse;
+        }
+        let stale = self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL);
+        let scraped = self.local.clone().filter(|_| stale && self.spec.level != Level::Quorum);
+        let scraped = scraped.map(|url| self.surveyor.endpoint(&url));
+        let scrape = async { Some(metrics::warnings(scraped.as_ref()?, &self.spec).await) };
+        let (survey, warnings) = tokio::join!(self.surveyor.survey(&self.spec, self.local.as_ref()), scrape);
+
+        let Judgement { mut finding, member_answered } = judge(&self.spec, &survey);
+        if member_answered {
+            self.withhold = finding.withhold.take();
+            self.metrics = warnings.map(|warnings| (Instant::now(), warnings)).or(self.metrics.take());
+        }
+        if let Some(row) =
+            finding.members.iter().find(|row| row.this_member && self.local.is_none() && row.read.is_some())
+        {
+            self.scrape_named(&survey, &row.id.clone()).await;
+        }
+        self.recall_slow_commit(&survey, &mut finding);
+        if let Some(bootstrap) = self.spec.bootstrap.clone().filter(|_| !finding.is_ready()) {
+            finding = self.bootstrap(&bootstrap, finding).await;
+        }
+        finding.withhold = self.withhold.clone();
+        finding.warnings.extend(self.metrics.iter().flat_map(|(_, warnings)| warnings.clone()));
+        finding
+    }
+
+    /// A member that `--etcd-member` names is known only after the survey.
+    async fn scrape_named(&mut self, survey: &Survey, id: &str) {
+        let is_it =
+            |answer: &super::answer::Answer| answer.view.as_ref().is_ok_and(|view| format!("{:x}", view.member) == id);
+        let url =
+            survey.answers.iter().find(|(_, answer)| is_it(answer)).and_then(|(address, _)| Url::parse(address).ok());
+        if let Some(url) =
+            url.filter(|_| self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL))
+        {
+            self.metrics = Some((Instant::now(), metrics::warnings(&self.surveyor.endpoint(&url), &self.spec).await));
+        }
+    }
+
+    /// Finds the only listed endpoint on this host. The same list is often handed to every host.
+    async fn choose_local(&mut self) -> Result<(), Box<Finding>> {
+        if self.local.is_some() || self.spec.member.is_some() {
+            return Ok(());
+        }
+        let places = join_all(self.spec.endpoints.iter().map(locate)).await;
+        let local: Vec<_> =
+            self.spec.endpoints.iter().zip(&places).filter(|(_, place)| place.is_local()).map(|(url, _)| url).collect();
+        let way_out = "name it with --etcd-member, list only its endpoint, or use --etcd-require quorum";
+        let (what, certain) = match local[..] {
+            [only] => {
+                self.local = Some(only.clone());
+                return Ok(());
+            }
+            _ if self.spec.level == Level::Quorum => return Ok(()),
+            [] if places.contains(&Whereabouts::Unreachable) => {
+                ("no listed endpoint is on this host, and some have no address or route yet".into(), false)
+            }
+            [] => ("no listed endpoint is on this host".into(), true),
+            _ => (
+                format!("{} are all on this host", local.into_iter().map(address).collect::<Vec<_>>().join(", ")),
+                true,
+            ),
+        };
+        let reason = format!("cannot tell which etcd member is this one: {what}; {way_out}");
+        Err(Finding::unknown(reason).with_finality(Finality::Misuse { certain }).into())
+    }
+
+    fn recall_slow_commit(&mut self, survey: &Survey, finding: &mut Finding) {
+        let local = survey.local.as_ref().and_then(|local| survey.answers.get(local)?.commit.as_ref()?.as_ref().ok());
+        let own =
+            local.map(|commit| commit.took).or_else(|| finding.members.iter().find(|row| row.this_member)?.commit);
+        if let Some(took) = own.filter(|took| *took > COMMIT_LIMIT) {
+            self.slow_commit = Some((Instant::now(), took));
+        } else if let Some((when, took)) = self.slow_commit.filter(|(when, _)| when.elapsed() < Duration::from_secs(60))
+        {
+            finding.reason =
+                format!("{}; a slow commit took {} only {} ago", finding.reason, show(took), show(when.elapsed()));
+        }
+    }
+
+    /// While the stack is being created, the first members cannot have quorum, and the stack waits for them.
+    async fn bootstrap(&mut self, bootstrap: &Bootstrap, mut full: Finding) -> Finding {
+        if self.stack_status.as_ref().is_none_or(|(when, _)| when.elapsed() > STACK_INTERVAL) {
+            let status = stack_status(&self.aws, bootstrap).await.map_err(|error| error.to_string());
+            self.stack_status = Some((Instant::now(), status));
+        }
+        // A member without quorum answers nothing, so only its address can say which one it is.
+        let only = self.spec.endpoints.first().filter(|_| self.spec.endpoints.len() == 1);
+        let places = join_all(self.spec.endpoints.iter().map(locate)).await;
+        let mut here = self.spec.endpoints.iter().zip(places).filter(|(_, place)| place.is_local()).map(|(url, _)| url);
+        let own = here.next().filter(|_| here.next().is_none()).or(only);
+        let why_not = match (self.stack_status.as_ref().map(|(_, status)| status.as_deref()), own) {
+            (Some(Ok("CREATE_IN_PROGRESS")), Some(url)) => {
+                match knock(
+                    url.host_str().unwrap_or_default(),
+                    url.port_or_known_default().unwrap_or_default(),
+                    READ_LIMIT,
+                )
+                .await
+                {
+                    Ok(()) => {
+                        return Finding::ready(
+                            "this member accepts connections, which is enough while the stack is being created",
+                        );
+                    }
+                    Err(_) => return full,
+                }
+            }
+            (Some(Ok("CREATE_IN_PROGRESS")), None) => "it needs exactly one endpoint on this host".into(),
+            (Some(Ok(status)), _) => format!("the stack is {status}"),
+            (Some(Err(cause)), _) => format!("it needs cloudformation:DescribeStacks ({cause})"),
+            (None, _) => return full,
+        };
+        full.reason = format!("{}; --etcd-bootstrap does not apply: {why_not}", full.reason);
+        full
+    }
+}
+
+async fn stack_status(aws: &Aws, bootstrap: &Bootstrap) -> Result<String, AwsError> {
+    let stack = aws.stack(bootstrap.stack.as_deref()).await?.value;
+    let reply = aws.query(Service::CLOUDFORMATION, "DescribeStacks", &[("StackName", &stack)], Auth::Signed).await?;
+    Ok(crate::model::text::cut(reply.text_of("StackStatus").unwrap_or("in no known state"), 60))
+}
+
+impl Probe for EtcdProbe {
+    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+        Box::pin(self.observe_and_judge())
+    }
+}

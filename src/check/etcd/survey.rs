@@ -1,0 +1,119 @@
+//! One look at the cluster: the listed endpoints and then every member, side by side.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use super::answer::{Answer, Evidence, Survey, View};
+use super::cluster::authority;
+use super::endpoint::{Commits, Endpoint, READ_LIMIT};
+use super::grpc::Member;
+use super::judge::judge;
+use super::{EtcdSpec, Level, address};
+use crate::host::names::{Whereabouts, locate};
+
+/// How long a yes waits for the members that it does not need, for the sake of the table.
+const GRACE: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub struct Surveyor {
+    endpoints: BTreeMap<String, Rc<Endpoint>>,
+    commits: Rc<Commits>,
+    /// The member that was found to be really behind the local endpoint.
+    vouched: Option<u64>,
+    /// Once the local endpoint has answered for two members, it is a proxy for good.
+    rotates: bool,
+}
+
+impl Surveyor {
+    pub fn endpoint(&mut self, url: &Url) -> Rc<Endpoint> {
+        self.endpoints.entry(address(url)).or_insert_with(|| Rc::new(Endpoint::new(url.clone()))).clone()
+    }
+
+    pub async fn survey(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> Survey {
+        let mut survey = Survey { local: local.map(address), ..Survey::default() };
+        let (mut asked, mut asking, mut deadline) = (BTreeSet::new(), FuturesUnordered::new(), None);
+        let mut to_ask = spec.endpoints.clone();
+        loop {
+            for url in to_ask.drain(..).filter(|url| asked.insert(address(url))) {
+                let (endpoint, commits) = (self.endpoint(&url), self.commits.clone());
+                asking.push(async move { (url, Box::pin(endpoint.ask(spec, &commits)).await) });
+            }
+            let next = match deadline {
+                Some(deadline) => timeout_at(deadline, asking.next()).await.ok().flatten(),
+                None => asking.next().await,
+            };
+            let Some((url, answer)) = next else { break };
+            if local == Some(&url) {
+                survey.proxied = self.is_proxy(spec, &url, &answer).await;
+            }
+            survey.answers.insert(address(&url), answer);
+            survey.members_here = members_here(spec, &survey).await;
+
+            // A worker has no member to protect, and a fleet of workers must not each question every member.
+            let has_member = spec.member.is_some() || (local.is_some() && !survey.proxied);
+            if let Some(view) = authority(spec, &survey).filter(|_| has_member) {
+                to_ask.extend(view.members.iter().flat_map(|member| Member::urls(&member.client_urls)));
+            }
+            let is_yes = judge(spec, &survey).finding.is_ready();
+            let grace = if has_member { GRACE } else { Duration::ZERO };
+            deadline = is_yes.then(|| deadline.unwrap_or(Instant::now() + grace));
+        }
+        self.endpoints.retain(|address, _| asked.contains(address));
+        survey
+    }
+
+    /// Whether the local endpoint passes requests on. A gateway picks another member for each connection.
+    async fn is_proxy(&mut self, spec: &EtcdSpec, url: &Url, answer: &Answer) -> bool {
+        let Ok(view) = &answer.view else { return self.rotates };
+        let Some(member) = view.members.iter().find(|member| member.id == view.member) else { return view.member == 0 };
+        if self.rotates || self.vouched == Some(member.id) {
+            return self.rotates;
+        }
+        if !member.addresses().any(|advertised| advertised == address(url)) {
+            if !is_here(member).await {
+                return true;
+            }
+            if answer.evidence == Evidence::Grpc && spec.level != Level::Quorum {
+                let again = self.endpoint(url).reconnected().view(spec, READ_LIMIT / 4).await;
+                self.rotates = again.is_ok_and(|again: View| again.member != member.id);
+            }
+        }
+        self.vouched = Some(member.id);
+        self.rotates
+    }
+}
+
+/// Whether a member advertises an address of this host. A loopback client URL is a default, and proves nothing.
+async fn is_here(member: &Member) -> bool {
+    for url in Member::urls(&member.peer_urls) {
+        if locate(&url).await.is_local() {
+            return true;
+        }
+    }
+    for url in Member::urls(&member.client_urls) {
+        if locate(&url).await == Whereabouts::Here {
+            return true;
+        }
+    }
+    false
+}
+
+/// Who is behind a local endpoint that does not say so itself, as a dead member or a learner does not.
+async fn members_here(spec: &EtcdSpec, survey: &Survey) -> Vec<u64> {
+    let silent = survey.local.as_ref().filter(|local| survey.answers.get(*local).is_some_and(|own| own.view.is_err()));
+    let (Some(local), Some(view), true) = (silent, authority(spec, survey), survey.members_here.is_empty()) else {
+        return survey.members_here.clone();
+    };
+    let advertises = |member: &&Member| member.addresses().any(|advertised| advertised == *local);
+    if let [only] = view.members.iter().filter(advertises).collect::<Vec<_>>()[..] {
+        return vec![only.id];
+    }
+    let here = view.members.iter().map(|member| async move { is_here(member).await.then_some(member.id) });
+    futures_util::future::join_all(here).await.into_iter().flatten().collect()
+}

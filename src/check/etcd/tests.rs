@@ -1,0 +1,143 @@
+//! Seeded properties of the judge, over every kind of membership and fault.
+
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::answer::{Answer, Commit, Evidence, Survey, Trouble, View};
+use super::grpc::Member;
+use super::judge::judge;
+use super::{EtcdSpec, Level};
+use crate::model::State;
+
+/// A cluster, and the truth about it that the judge must not overstate.
+struct World {
+    spec: EtcdSpec,
+    survey: Survey,
+    voters: usize,
+    this_votes: bool,
+    this_is_up: bool,
+    others_up: usize,
+}
+
+fn url(id: u64) -> String {
+    format!("http://m{id}.test:2379")
+}
+
+fn world(rng: &mut Rng, level: Level) -> World {
+    let voters = rng.usize(3..=9);
+    let mut members: Vec<_> = (1..=(voters + rng.usize(..3)) as u64)
+        .map(|id| Member {
+            id,
+            name: format!("m{id}"),
+            peer_urls: vec![],
+            client_urls: vec![url(id)],
+            is_learner: id > voters as u64,
+        })
+        .collect();
+    let this = rng.u64(1..=members.len() as u64);
+    let sick_share = rng.u8(..128);
+    let faults: Vec<_> = members.iter().map(|_| (rng.u8(..) < sick_share).then(|| rng.u8(..10))).collect();
+    for (member, fault) in members.iter_mut().zip(&faults) {
+        match fault {
+            Some(0) => (member.name, member.client_urls) = (String::new(), vec![]),
+            Some(1) if member.id != this => member.client_urls = vec![url(this)],
+            _ => {}
+        }
+    }
+    let mut survey = Survey { local: Some(url(this)), ..Survey::default() };
+    for (member, fault) in members.iter().zip(&faults) {
+        let view = View { cluster: 7, member: member.id, term: 3, members: members.clone() };
+        let commit = |millis| Some(Ok(Commit { took: Duration::from_millis(millis), alarms: vec![] }));
+        let healthy = Answer {
+            read: Ok(Duration::ZERO),
+            view: Ok(view.clone()),
+            commit: commit(5),
+            ..Answer::failed(Trouble::Learner)
+        };
+        let alone = vec![member.clone()];
+        let answer = match fault {
+            None if member.is_learner => Answer::failed(Trouble::Learner),
+            None => healthy,
+            Some(0..=2) => Answer::failed(Trouble::Silent("refused".into())),
+            Some(3) => Answer { read: Err(Trouble::Unable("has no leader".into())), commit: None, ..healthy },
+            Some(4) => Answer { view: Ok(View { cluster: 8, members: alone, ..view }), ..healthy },
+            Some(5) => Answer { view: Ok(View { members: alone, ..view }), ..healthy },
+            Some(6) => Answer { commit: commit(2000), ..healthy },
+            Some(7) => Answer::failed(Trouble::Denied("no".into())),
+            Some(8) => Answer {
+                evidence: Evidence::HealthAlone,
+                view: Err(Trouble::NoGrpc(String::new())),
+                commit: None,
+                ..healthy
+            },
+            _ => continue,
+        };
+        survey.answers.insert(url(member.id), answer);
+    }
+    let listed = members.iter().filter(|member| member.id == this || rng.bool());
+    let endpoints = listed.map(|member| url(member.id).parse().unwrap()).collect();
+    let member = rng.bool().then(|| format!("m{this}"));
+    survey.local = survey.local.filter(|_| member.is_none());
+    survey.members_here = vec![this];
+    let size = rng.bool().then(|| rng.usize(3..=9));
+    let spec = EtcdSpec { endpoints, level, size, member, bootstrap: None, tls: Default::default(), login: None };
+    let up: Vec<_> = members
+        .iter()
+        .zip(&faults)
+        .filter(|(member, fault)| fault.is_none() && !member.is_learner)
+        .map(|(member, _)| member.id)
+        .collect();
+    let this_is_up = up.contains(&this);
+    World {
+        spec,
+        survey,
+        voters,
+        this_votes: this <= voters as u64,
+        this_is_up,
+        others_up: up.len() - usize::from(this_is_up),
+    }
+}
+
+/// Calls `property` with each world and whether the judge said yes, and sees to it that both answers occur.
+fn for_all_worlds(level: Level, property: impl Fn(&World, &crate::model::Finding) -> bool) {
+    let mut yeses = 0;
+    for seed in 0..4000 {
+        let world = world(&mut Rng::with_seed(seed), level);
+        let finding = judge(&world.spec, &world.survey).finding;
+        assert!(property(&world, &finding), "seed {seed}: {finding:#?}");
+        yeses += usize::from(finding.is_ready());
+    }
+    assert!((400..3600).contains(&yeses), "{yeses} of the worlds got a yes");
+}
+
+#[test]
+fn a_yes_from_the_gate_leaves_a_quorum_after_the_stop() {
+    for_all_worlds(Level::MayStop, |world, finding| !finding.is_ready() || world.others_up > world.voters / 2);
+}
+
+#[test]
+fn a_yes_from_the_gate_leaves_a_quorum_after_the_removal() {
+    let voters_after = |world: &World| world.voters - usize::from(world.this_votes);
+    for_all_worlds(Level::MayRemove, |world, finding| !finding.is_ready() || world.others_up > voters_after(world) / 2);
+}
+
+#[test]
+fn a_yes_from_spare_leaves_a_quorum_after_the_loss_of_any_voter() {
+    for_all_worlds(Level::Spare, |world, finding| {
+        !finding.is_ready() || (world.this_is_up && world.others_up > world.voters / 2)
+    });
+}
+
+#[test]
+fn a_yes_from_all_means_every_voter_is_healthy() {
+    for_all_worlds(Level::All, |world, finding| !finding.is_ready() || world.others_up + 1 == world.voters);
+}
+
+#[test]
+fn a_healthy_member_is_never_broken_and_withholds_failure_just_when_it_is_needed() {
+    for_all_worlds(Level::Spare, |world, finding| {
+        let is_needed = world.others_up <= world.voters / 2;
+        !world.this_is_up || (finding.state != State::Broken && finding.withhold.is_some() == is_needed)
+    });
+}

@@ -1,0 +1,94 @@
+//! The kinds of check. Each is split into what observes (I/O) and what judges (pure).
+
+pub mod command;
+pub mod etcd;
+pub mod file;
+pub mod http;
+pub mod target_group;
+pub mod tcp;
+pub mod unit;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+
+use crate::host::aws::Aws;
+pub use crate::host::tls::Tls;
+use crate::model::{Context, Finality, Finding, Steadiness};
+use crate::wait::Probe;
+
+#[derive(Clone, Debug)]
+pub enum Spec {
+    Unit(unit::UnitSpec),
+    Etcd(etcd::EtcdSpec),
+    Http(http::HttpSpec),
+    Tcp(tcp::TcpSpec),
+    File(file::FileSpec),
+    Command(command::CommandSpec),
+    TargetGroup(target_group::TargetGroupSpec),
+    /// A script's result.
+    ExitCode(i64),
+    /// Stands in for the checks of a configuration that does not load. Holds the cause.
+    Unloadable(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct CheckSpec {
+    /// `kind:subject`, unique within a plan.
+    pub name: String,
+    pub advisory: bool,
+    pub spec: Spec,
+}
+
+/// What the probes of one wait share.
+pub struct Surroundings {
+    pub systemd: Rc<unit::Systemd>,
+    pub aws: Rc<Aws>,
+    pub stable_for: Duration,
+}
+
+impl Spec {
+    pub fn probe(&self, around: &Surroundings) -> Box<dyn Probe> {
+        let lost = |reason| Box::new(Fixed(Finding::broken(reason).with_finality(Finality::Final)));
+        match self.clone() {
+            Spec::Unit(spec) => Box::new(unit::UnitProbe::new(spec, around.systemd.clone(), around.stable_for)),
+            Spec::Etcd(spec) => Box::new(etcd::EtcdProbe::new(spec, around.aws.clone())),
+            Spec::Http(spec) => Box::new(http::HttpProbe::new(spec)),
+            Spec::Tcp(spec) => Box::new(spec),
+            Spec::File(spec) => Box::new(file::FileProbe::new(spec)),
+            Spec::Command(spec) => Box::new(spec),
+            Spec::TargetGroup(spec) => Box::new(target_group::TargetGroupProbe::new(spec, around.aws.clone())),
+            Spec::ExitCode(0) => Box::new(Fixed(Finding::ready("the script exited 0").steady(Steadiness::Settled))),
+            Spec::ExitCode(code) => lost(format!("the script exited {code}")),
+            Spec::Unloadable(cause) => lost(cause),
+        }
+    }
+
+    /// Whether its findings can withhold FAILURE.
+    pub fn guards(&self) -> bool {
+        matches!(self, Spec::Etcd(_))
+    }
+}
+
+/// Without unit checks no bus is needed: then there are no jobs, and the system is not stopping.
+pub fn context_probe(checks: &[CheckSpec], around: &Surroundings) -> Box<dyn Probe<Context>> {
+    if checks.iter().any(|check| matches!(check.spec, Spec::Unit(_))) {
+        Box::new(unit::ContextProbe::new(around.systemd.clone()))
+    } else {
+        Box::new(Fixed(Context::default()))
+    }
+}
+
+/// What is known before the wait and cannot change.
+struct Fixed<T>(T);
+
+impl<T: Clone> Probe<T> for Fixed<T> {
+    fn look(&mut self) -> LocalBoxFuture<'_, T> {
+        Box::pin(std::future::ready(self.0.clone()))
+    }
+
+    fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
+    }
+}

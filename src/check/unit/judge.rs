@@ -1,0 +1,285 @@
+//! The verdict on one unit. Pure.
+
+use std::time::Duration;
+
+use super::facts::Unit;
+use super::lives::Lives;
+use super::systemd::{Queue, Units};
+use crate::host::journal::LastStart;
+use crate::model::duration::show;
+use crate::model::text::{count, cut, shell_word};
+use crate::model::{Finality, Finding, Steadiness};
+
+/// With no window to catch a crash loop, a unit that systemd restarted this recently is pending.
+const RECENT_RESTART: Duration = Duration::from_secs(10);
+
+/// All that one look saw.
+pub struct Scene<'a> {
+    pub now: Duration,
+    pub stable_for: Duration,
+    pub units: &'a Units,
+    pub queue: &'a Queue,
+    pub lives: &'a Lives,
+    /// For a named unit that systemd may have forgotten.
+    pub last_start: Option<LastStart>,
+    /// For a named unit that was not found.
+    pub nearest: Option<String>,
+}
+
+pub fn systemctl(verb: &str, unit: &str) -> String {
+    format!("systemctl {verb} {}", shell_word(unit))
+}
+
+/// Points the reader, and the journal lookup, at a unit.
+pub fn blame(mut finding: Finding, unit: &Unit) -> Finding {
+    finding.culprits.push(unit.id.clone());
+    finding.then_run(format!("journalctl -b -u {}", shell_word(&unit.id)))
+}
+
+impl Scene<'_> {
+    pub fn judge(&self, unit: &Unit) -> Finding {
+        if let Some(deadlock) = self.deadlock(unit) {
+            return Finding::broken(deadlock).with_finality(Finality::Final);
+        }
+        if unit.is_between_restarts() {
+            return blame(Finding::pending(self.restarting(unit)), unit);
+        }
+        match unit.active.as_str() {
+            "active" | "reloading" => self.judge_active(unit),
+            "inactive" | "failed" if unit.job.is_some() => Finding::pending(self.queued(unit)),
+            "failed" => blame(Finding::broken(self.failure(unit)), unit),
+            "inactive" => self.judge_idle(unit),
+            state => {
+                let since = unit.started.filter(|_| state == "activating").map(|started| self.since(started));
+                let time = since.map(|since| format!(" for {}", show(since))).unwrap_or_default();
+                let status =
+                    Some(cut(&unit.status_text, 200)).filter(|text| !text.is_empty()).map(|text| format!(": {text}"));
+                let reason =
+                    format!("{state} ({}){time}{}{}", unit.sub, self.after_restarts(unit), status.unwrap_or_default());
+                blame(Finding::pending(reason), unit)
+            }
+        }
+    }
+
+    pub fn since(&self, moment: Duration) -> Duration {
+        self.now.saturating_sub(moment)
+    }
+
+    /// Why the unit cannot become ready while the agent runs.
+    pub fn deadlock(&self, unit: &Unit) -> Option<String> {
+        let held: Vec<_> = self.queue.held.iter().map(String::as_str).collect();
+        let way_out = "start cfn-ready.service with `systemctl start --no-block`, and order nothing after it";
+        if self.queue.held.contains(&unit.id) {
+            return Some(format!("it waits for this agent, so it cannot finish before the agent ends; {way_out}"));
+        }
+        let blocker = unit.after.iter().find(|earlier| self.queue.waits_for_agent(earlier))?;
+        let unstarted = unit.active == "inactive" && !unit.has_finished() && self.listener(unit).is_none();
+        let through = if held.contains(&blocker.as_str()) {
+            String::new()
+        } else {
+            format!(", and that after {}", held.join(" and "))
+        };
+        unstarted.then(|| {
+            format!("it is ordered after {blocker}{through}, which waits for this agent, so it cannot start before the agent ends; {way_out}")
+        })
+    }
+
+    fn judge_active(&self, unit: &Unit) -> Finding {
+        let is_leaving = |job: &super::systemd::Job| {
+            job.unit == unit.id && matches!(job.kind.as_str(), "stop" | "restart" | "try-restart")
+        };
+        if let Some(job) = self.queue.jobs.iter().find(|job| unit.job.is_some() && is_leaving(job)) {
+            return Finding::pending(format!("active, but a {} job is queued", job.kind));
+        }
+        if unit.has_finished() {
+            return Finding::ready("finished").steady(Steadiness::Settled);
+        }
+        let has_exited = unit.kind() == "service" && unit.sub == "exited";
+        if has_exited && unit.service_type != "forking" {
+            let reason = format!(
+                "its process has exited; only Type=oneshot is ready by having finished, and it is Type={}",
+                unit.service_type
+            );
+            return blame(Finding::broken(reason), unit);
+        }
+        let reason =
+            format!("{} ({}) for {}{}", unit.active, unit.sub, show(self.age(unit)), self.after_restarts(unit));
+        if self.just_restarted(unit) {
+            return blame(Finding::pending(reason), unit);
+        }
+        let mut finding = Finding::ready(reason).steady(self.steadiness(unit));
+        if self.restarts(unit) > 0 {
+            finding.culprits.push(unit.id.clone());
+        }
+        if has_exited {
+            finding = finding.warn("it has no running process");
+        }
+        if unit.load != "loaded" {
+            finding.warn(format!("its unit file is {}, so it will not start again", unit.load))
+        } else {
+            finding
+        }
+    }
+
+    fn judge_idle(&self, unit: &Unit) -> Finding {
+        if let Some(fault) = load_fault(unit) {
+            return match (unit.load.as_str(), &self.nearest) {
+                ("not-found", Some(nearest)) => Finding::broken(format!("{fault}; did you mean {nearest}?")),
+                ("not-found", None) => Finding::broken(fault).then_run("systemctl list-unit-files"),
+                ("masked", _) => Finding::broken(fault).then_run(systemctl("unmask", &unit.id)),
+                _ => Finding::broken(fault).then_run(format!("systemd-analyze verify {}", shell_word(&unit.id))),
+            };
+        }
+        if let Some(assertion) = &unit.unmet_assertion {
+            return Finding::broken(format!("its assertion failed: {assertion}"));
+        }
+        if unit.has_finished() {
+            return Finding::ready("finished").steady(Steadiness::Settled);
+        }
+        if let Some(condition) = &unit.unmet_condition {
+            return Finding::broken(format!("skipped by its condition {condition}"))
+                .then_run(systemctl("cat", &unit.id));
+        }
+        if let Some(stranded) = self.stranded(unit) {
+            return stranded;
+        }
+        if let Some(winner) =
+            self.among(&unit.conflicts).find(|rival| rival.is_active() || rival.active == "activating")
+        {
+            return Finding::broken(format!(
+                "not running: it conflicts with {}, which is {}",
+                winner.id, winner.active
+            ));
+        }
+        if let Some(socket) = self.listener(unit) {
+            return Finding::ready(format!("idle, and {} is listening", socket.id)).steady(self.steadiness(socket));
+        }
+        if let Some(remembered) = self.judge_forgotten(unit) {
+            return remembered;
+        }
+        if let Some(trigger) =
+            self.among(&unit.triggered_by).find(|trigger| trigger.is_active() || trigger.job.is_some())
+        {
+            return Finding::pending(format!("not running; {} has yet to start it", trigger.id));
+        }
+        match unit.became_inactive {
+            _ if unit.kind() == "device" => Finding::pending("no such device has appeared"),
+            Some(ended) => {
+                let exit = unit.bad_exit.as_deref().unwrap_or("exit status 0");
+                let how = if unit.kind() == "service" { format!(" ({exit})") } else { String::new() };
+                blame(
+                    Finding::broken(format!("stopped {} ago{how}, and nothing will start it", show(self.since(ended)))),
+                    unit,
+                )
+            }
+            None => self.never_started(unit),
+        }
+    }
+
+    /// systemd drops a finished or skipped unit that nothing refers to, and it then reads as if it never ran.
+    fn judge_forgotten(&self, unit: &Unit) -> Option<Finding> {
+        match self.last_start.as_ref()? {
+            LastStart::Ended { result, message } if result != "done" || message.contains("skipped") => {
+                Some(Finding::broken(format!("not running; systemd last said: {}", cut(message, 300))))
+            }
+            LastStart::Ended { .. } if unit.is_oneshot() && !unit.remains_after_exit => {
+                Some(Finding::ready("finished").steady(Steadiness::Settled))
+            }
+            LastStart::Unreadable
+                if unit.is_oneshot()
+                    && !unit.remains_after_exit
+                    && unit.wanted_by.is_empty()
+                    && unit.triggered_by.is_empty() =>
+            {
+                Some(Finding::unknown(
+                    "cannot tell whether it has run: systemd forgets a oneshot that nothing refers to, and the journal \
+                     does not say; give it RemainAfterExit=yes",
+                ))
+            }
+            _ => None,
+        }
+    }
+
+    fn never_started(&self, unit: &Unit) -> Finding {
+        match unit.wanted_by.first() {
+            None => {
+                let verb = if unit.file_state == "disabled" { "enable --now" } else { "start" };
+                let state = if unit.file_state.is_empty() { "not enabled" } else { &unit.file_state };
+                Finding::broken(format!("never started: it is {state} and nothing pulls it in")).then_run(systemctl(verb, &unit.id))
+            }
+            Some(wanter) => Finding::broken(format!(
+                "never started, although {wanter} wants it: it was enabled after that started, or dropped to break an ordering cycle"
+            ))
+            .then_run(systemctl("start", &unit.id)),
+        }
+    }
+
+    fn queued(&self, unit: &Unit) -> String {
+        let ahead = self.queue.jobs.iter().filter(|job| unit.after.contains(&job.unit));
+        match ahead.min_by_key(|job| job.waiting) {
+            Some(job) => format!("its start is queued behind {}", job.unit),
+            None => "its start is queued".into(),
+        }
+    }
+
+    pub fn among<'s>(&'s self, names: &'s [String]) -> impl Iterator<Item = &'s Unit> {
+        names.iter().filter_map(|name| self.units.get(name))
+    }
+
+    fn listener<'s>(&'s self, unit: &'s Unit) -> Option<&'s Unit> {
+        self.among(&unit.triggered_by).find(|trigger| trigger.kind() == "socket" && trigger.is_active())
+    }
+
+    fn age(&self, unit: &Unit) -> Duration {
+        self.since(unit.became_active.unwrap_or_default())
+    }
+
+    pub fn steadiness(&self, unit: &Unit) -> Steadiness {
+        Steadiness::Aged { age: self.age(unit), at_least: self.lives.of(unit).window }
+    }
+
+    pub fn restarts(&self, unit: &Unit) -> u32 {
+        unit.restarts.unwrap_or_else(|| self.lives.of(unit).restarts)
+    }
+
+    pub fn just_restarted(&self, unit: &Unit) -> bool {
+        // Without `NRestarts`, an earlier end in this boot under a restart policy is the best sign there is.
+        let may_have = unit.became_inactive.is_some() && !matches!(unit.restart_policy.as_str(), "" | "no");
+        let by_itself = unit.restarts.map_or(may_have, |restarts| restarts > 0);
+        by_itself
+            && unit.is_active()
+            && !unit.has_finished()
+            && self.stable_for.is_zero()
+            && self.age(unit) < RECENT_RESTART
+    }
+
+    pub fn after_restarts(&self, unit: &Unit) -> String {
+        let last = self.lives.of(unit).last_exit.map(|exit| format!(" (last end: {exit})")).unwrap_or_default();
+        Some(self.restarts(unit))
+            .filter(|n| *n > 0)
+            .map(|n| format!(", after {}{last}", count(n as usize, "restart")))
+            .unwrap_or_default()
+    }
+
+    pub fn restarting(&self, unit: &Unit) -> String {
+        let exit = unit.bad_exit.clone().unwrap_or_else(|| format!("result {}", unit.result));
+        format!("waiting to restart after {exit}; {} so far", count(self.restarts(unit) as usize, "restart"))
+    }
+
+    pub fn failure(&self, unit: &Unit) -> String {
+        let exit = unit.bad_exit.as_ref().map(|exit| format!(" ({exit})")).unwrap_or_default();
+        let gave_up =
+            Some(self.restarts(unit)).filter(|n| *n > 0).map(|n| format!(" after {}", count(n as usize, "restart")));
+        format!("failed with result {}{exit}{}", unit.result, gave_up.unwrap_or_default())
+    }
+}
+
+/// Why systemd cannot use the unit's file.
+pub fn load_fault(unit: &Unit) -> Option<String> {
+    match unit.load.as_str() {
+        "not-found" => Some("not found".into()),
+        "masked" => Some("masked".into()),
+        "bad-setting" | "error" => Some(format!("its unit file does not load: {}", cut(&unit.load_error, 200))),
+        _ => None,
+    }
+}

@@ -1,0 +1,90 @@
+//! Unit names and patterns as users type them.
+
+use glob::Pattern;
+
+const KINDS: [&str; 11] =
+    ["service", "socket", "target", "device", "mount", "automount", "swap", "timer", "path", "slice", "scope"];
+
+/// A whole unit name, or a pattern for some.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selector {
+    Name(String),
+    Glob(Pattern),
+}
+
+impl Selector {
+    /// As `systemctl` does, takes a name without a suffix for a service and a path for a mount.
+    pub fn parse(text: &str) -> Result<Selector, String> {
+        let text = text.trim();
+        let is_glob = text.contains(['*', '?', '[']);
+        let name = if text.starts_with('/') && !is_glob { escape_path(text) } else { text.to_owned() };
+        let allowed = |c: char| c.is_ascii_alphanumeric() || ":-_.\\@".contains(c) || (is_glob && "*?[]!".contains(c));
+        if name.is_empty() || name.len() > 247 || name.starts_with(['.', '@']) || !name.chars().all(allowed) {
+            let hint = if name.contains([',', ' ']) { "; give each unit by itself" } else { "" };
+            return Err(format!("`{}` is not a unit name{hint}", crate::model::text::cut(text, 80)));
+        }
+        if is_glob {
+            return Pattern::new(&name).map(Selector::Glob).map_err(|error| format!("`{name}`: {}", error.msg));
+        }
+        let name = if KINDS.contains(&kind(&name)) { name } else { format!("{name}.service") };
+        match name.rsplit_once('.').and_then(|(stem, _)| stem.strip_suffix('@')) {
+            Some(stem) => Err(format!("{name} is a template; name an instance, or use `{stem}@*` for all of them")),
+            None => Ok(Selector::Name(name)),
+        }
+    }
+
+    pub fn matches(&self, unit: &str) -> bool {
+        match self {
+            Selector::Name(name) => name == unit,
+            Selector::Glob(pattern) => pattern.matches(unit),
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        match self {
+            Selector::Name(name) => name,
+            Selector::Glob(pattern) => pattern.as_str(),
+        }
+    }
+}
+
+/// The suffix of a unit's name.
+pub fn kind(name: &str) -> &str {
+    name.rsplit_once('.').map_or("", |(_, suffix)| suffix)
+}
+
+fn escape_path(path: &str) -> String {
+    let escape = |(index, byte): (usize, u8)| match byte {
+        b'/' => "-".to_owned(),
+        b'.' if index > 0 => ".".to_owned(),
+        _ if byte.is_ascii_alphanumeric() || b":_".contains(&byte) => char::from(byte).to_string(),
+        _ => format!("\\x{byte:02x}"),
+    };
+    let parts: Vec<_> = path.split('/').filter(|part| !part.is_empty()).collect();
+    let stem: String =
+        if parts.is_empty() { "-".into() } else { parts.join("/").bytes().enumerate().map(escape).collect() };
+    format!("{stem}.{}", if path.starts_with("/dev/") { "device" } else { "mount" })
+}
+
+/// Where a unit is on the bus. Reading that object loads the unit, as `LoadUnit` does.
+pub fn object_path(name: &str) -> String {
+    let escape = |(index, byte): (usize, u8)| match byte.is_ascii_alphabetic() || (index > 0 && byte.is_ascii_digit()) {
+        true => char::from(byte).to_string(),
+        false => format!("_{byte:02x}"),
+    };
+    format!("/org/freedesktop/systemd1/unit/{}", name.bytes().enumerate().map(escape).collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_are_completed_as_systemctl_completes_them() {
+        let cases =
+            [("docker", "docker.service"), ("a.b", "a.b.service"), ("/var/lib/my-db/", r"var-lib-my\x2ddb.mount")];
+        for (typed, name) in cases.into_iter().chain([("/", "-.mount"), ("kube*", "kube*"), ("x.timer", "x.timer")]) {
+            assert_eq!(Selector::parse(typed).unwrap().as_str(), name);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One look at a unit check: read what the judge needs, and wake when systemd says that it changed.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::facts::Unit;
+use super::judge::Scene;
+use super::lives::Lives;
+use super::name::{Selector, kind, object_path};
+use super::systemd::{Queue, Systemd, Units, monotonic_now};
+use super::{Subject, UnitSpec, cause, group};
+use crate::host::bus::BusError;
+use crate::host::journal::LastStart;
+use crate::model::Finding;
+use crate::wait::Probe;
+
+pub struct UnitProbe {
+    spec: UnitSpec,
+    systemd: Rc<Systemd>,
+    stable_for: Duration,
+    lives: Lives,
+    changes: watch::Receiver<()>,
+    /// The pause that keeps a burst of signals from becoming a burst of wide looks.
+    breather: Duration,
+    was_ready: bool,
+    /// The job under which a oneshot was last seen running.
+    running_job: Option<u32>,
+    /// The journal's last word, and until when it is good.
+    last_start: Option<(Instant, LastStart)>,
+    changed_at: Instant,
+}
+
+impl UnitProbe {
+    pub fn new(spec: UnitSpec, systemd: Rc<Systemd>, stable_for: Duration) -> Self {
+        let changes = match &spec.subject {
+            Subject::Units(Selector::Name(name)) if !matches!(kind(name), "target" | "timer") => {
+                systemd.bus.watch_unit(&object_path(name))
+            }
+            _ => systemd.bus.watch_anything(),
+        };
+        UnitProbe {
+            spec,
+            systemd,
+            stable_for,
+            lives: Lives::default(),
+            changes,
+            breather: Duration::ZERO,
+            was_ready: false,
+            running_job: None,
+            last_start: None,
+            changed_at: Instant::now(),
+        }
+    }
+
+    async fn observe_and_judge(&mut self) -> Result<Finding, BusError> {
+        let (began, now) = (Instant::now(), monotonic_now());
+        let (systemd, spec) = (self.systemd.clone(), self.spec.clone());
+        let ignored = |name: &str| spec.ignored.iter().any(|selector| selector.matches(name));
+        let mut units = Units::new();
+        let (mut last_start, mut nearest) = (None, None);
+        let (names, queue) = match &spec.subject {
+            Subject::Units(Selector::Name(name)) => {
+                let unit = systemd.unit(name).await?;
+                self.follow_alias(name, &unit);
+                last_start = self.recall(&unit).await;
+                if unit.load == "not-found" {
+                    nearest = systemd.nearest_name(name).await;
+                }
+                let queue = match unit.job {
+                    None if unit.is_active() && !unit.is_group() => Rc::default(),
+                    Some(_) if unit.is_active() => Rc::new(systemd.queue().await?),
+                    _ => systemd.recent_queue().await?,
+                };
+                units.insert(name.clone(), unit);
+                (vec![name.clone()], queue)
+            }
+            Subject::Units(glob) => {
+                let listed = systemd.list().await?.into_iter().map(|unit| unit.name);
+                (listed.filter(|name| glob.matches(name) && !ignored(name)).collect(), Rc::new(systemd.queue().await?))
+            }
+            Subject::System => {
+                // Jobs first: a unit whose job ends in between is then seen as it ended.
+                let queue: Rc<Queue> = Rc::new(systemd.queue().await?);
+                let can_matter = |name: &str, active: &str| {
+                    active == "failed" || !matches!(kind(name), "device" | "slice" | "scope")
+                };
+                let listed = systemd.list().await?.into_iter().filter(|unit| can_matter(&unit.name, &unit.active));
+                (listed.map(|unit| unit.name).filter(|name| !ignored(name)).collect(), queue)
+            }
+        };
+        systemd.gather(&mut units, names.clone(), |_| Vec::new()).await?;
+        let members = units.values().filter(|unit| unit.is_group() && spec.subject != Subject::System);
+        let members: Vec<_> = members.flat_map(group::pulled_in).collect();
+        systemd.gather(&mut units, members, group::pulled_in).await?;
+        let leads = units.values().flat_map(cause::leads).collect();
+        systemd
+            .gather(&mut units, leads, |unit| if unit.is_idle() { unit.requires.clone() } else { Vec::new() })
+            .await?;
+
+        self.lives.update(units.values());
+        let is_wide = !matches!(&spec.subject, Subject::Units(Selector::Name(_)))
+            || units.values().any(|unit| names.contains(&unit.id) && unit.is_group());
+        self.breather = if is_wide { (began.elapsed() * 10).min(Duration::from_secs(5)) } else { Duration::ZERO };
+        let scene = Scene {
+            now,
+            stable_for: self.stable_for,
+            units: &units,
+            queue: &queue,
+            lives: &self.lives,
+            last_start,
+            nearest,
+        };
+        Ok(match (&spec.subject, scene.among(&names).next()) {
+            (Subject::Units(Selector::Name(_)), Some(unit)) => scene.judge_named(unit, &ignored),
+            (Subject::Units(_), _) => scene.judge_glob(&names, &ignored),
+            (Subject::System, _) => scene.judge_system(&names, &ignored),
+        })
+    }
+
+    /// Signals come only from the unit's real name.
+    fn follow_alias(&mut self, name: &str, unit: &Unit) {
+        if unit.id == name || unit.is_group() {
+            return;
+        }
+        let real = self.systemd.bus.watch_unit(&object_path(&unit.id));
+        if !real.same_channel(&self.changes) {
+            self.changes = real;
+            self.changes.mark_changed();
+        }
+    }
+
+    /// How the last start ended, for a unit that reads as if it never ran.
+    async fn recall(&mut self, unit: &Unit) -> Option<LastStart> {
+        if unit.is_oneshot() && unit.active == "activating" {
+            self.running_job = unit.job.filter(|_| unit.sub != "condition");
+            self.systemd.pin(&unit.id).await;
+        }
+        let is_blank =
+            unit.is_idle() && unit.load == "loaded" && unit.started.is_none() && unit.unmet_condition.is_none();
+        if !is_blank || !(unit.is_oneshot() || unit.has_conditions) {
+            return None;
+        }
+        if let Some(result) = self.running_job.and_then(|job| self.systemd.bus.job_result(job)) {
+            return Some(LastStart::Ended { message: format!("its start ended as {result}"), result });
+        }
+        if self.last_start.as_ref().is_none_or(|(good_until, _)| Instant::now() >= *good_until) {
+            // The journal trails the bus, so its word is short-lived just after a change.
+            let lifetime = Duration::from_secs(if self.changed_at.elapsed() < Duration::from_secs(3) { 0 } else { 15 });
+            self.last_start = Some((Instant::now() + lifetime, self.systemd.last_start(&unit.id).await));
+        }
+        self.last_start.clone().map(|(_, last_start)| last_start)
+    }
+}
+
+impl Probe for UnitProbe {
+    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+        Box::pin(async {
+            if self.changes.borrow_and_update().has_changed() {
+                self.note_change();
+            }
+            let finding = self.observe_and_judge().await.unwrap_or_else(|error| Finding::unknown(error.to_string()));
+            self.was_ready = finding.is_ready();
+            finding
+        })
+    }
+
+    /// The slow poll catches what sends no signal: a dependency's change, a new unit file, a bus that comes up.
+    fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async {
+            if !self.breather.is_zero() {
+                sleep(self.breather).await;
+            }
+            let poll = Duration::from_secs(if self.was_ready { 30 } else { 2 });
+            if timeout(poll, self.changes.changed()).await.is_ok() {
+                self.note_change();
+            }
+        })
+    }
+}
+
+impl UnitProbe {
+    fn note_change(&mut self) {
+        (self.changed_at, self.last_start) = (Instant::now(), None);
+    }
+}
