@@ -75,6 +75,11 @@ impl Waiter {
         }
     }
 
+    /// Whether the looks so far still end the wait with this verdict.
+    pub fn still_says(&self, verdict: Verdict) -> bool {
+        self.shared.decision.borrow().next(self.elapsed()) == Step::Finish(Ending::Verdict(verdict))
+    }
+
     /// Whether fresh looks still end the wait with a yes (`ready`), or with a no.
     pub async fn confirm(&self, ready: bool) -> bool {
         self.shared.decision.borrow_mut().demand_fresh(self.elapsed());

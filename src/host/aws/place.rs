@@ -16,6 +16,8 @@ pub struct Found {
 }
 
 impl Found {
+    pub const METADATA_TAGS: &str = "metadata tags";
+
     fn new(value: &str, source: &'static str) -> Found {
         Found { value: value.trim().into(), source }
     }
@@ -89,6 +91,11 @@ impl Aws {
         };
         valid_region(&found.value).map_err(|cause| AwsError::Setup(format!("{}: {cause}", found.source)))?;
         Ok(self.region.get_or_init(|| found))
+    }
+
+    /// The region, if an earlier call learnt it.
+    pub fn known_region(&self) -> Option<&str> {
+        self.region.get().map(|region| region.value.as_str())
     }
 
     async fn discover_region(&self) -> Result<Found, AwsError> {
@@ -176,7 +183,7 @@ impl Aws {
             && let Some(value) = self.metadata.get(&format!("meta-data/tags/instance/{key}")).await?
             && !value.trim().is_empty()
         {
-            self.tags.borrow_mut().push((key.into(), Found::new(&value, "metadata tags")));
+            self.tags.borrow_mut().push((key.into(), Found::new(&value, Found::METADATA_TAGS)));
         }
         Ok(self.known_tag(key))
     }
