@@ -1,16 +1,26 @@
 //! Keeping outside text harmless and short, and putting our own into words.
 
-/// Writes control characters, line separators and direction overrides as escapes, so that text cannot forge a line.
-pub fn printable(text: &str) -> String {
+/// Control characters, line separators and direction overrides.
+fn can_forge(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
-            safe.extend(c.escape_default());
-        } else {
-            safe.push(c);
-        }
+        if can_forge(c) { safe.push_str(&escape(c)) } else { safe.push(c) }
     }
     safe
+}
+
+/// Writes as escapes the characters with which text could forge a line.
+pub fn printable(text: &str) -> String {
+    escaped(text, |c| c.escape_default().collect())
+}
+
+/// The same for one line of JSON, which leaves some of those characters raw.
+pub fn printable_json(json: &str) -> String {
+    escaped(json, |c| format!("\\u{:04x}", u32::from(c)))
 }
 
 /// At most `limit` bytes, ending in `...` where something was cut.
