@@ -17,7 +17,12 @@
     )
 )]
 
+pub mod app;
 pub mod check;
+pub mod cli;
+pub mod config;
 pub mod host;
 pub mod model;
+pub mod report;
+pub mod signal;
 pub mod wait;

@@ -1,0 +1,21 @@
+//! `config`: the merged configuration, with each value's source.
+
+use super::loaded::Loaded;
+use super::{console, exit};
+use crate::cli::native::Request;
+use crate::model::Format;
+use crate::model::text::printable;
+
+pub fn main(request: &Request) -> u8 {
+    let loaded = Loaded::read(request, None);
+    loaded.warnings.iter().for_each(|warning| console::complain(&format!("warning: {}", printable(warning))));
+    if let Err(errors) = loaded.plan(request) {
+        return exit::with_errors(request, &errors);
+    }
+    let (settings, _) = loaded.settings(request);
+    match request.format {
+        Format::Text => exit::with_text(request, &settings.as_toml(), exit::YES),
+        Format::Json => exit::with_text(request, &settings.as_json(), exit::YES),
+        Format::Nagios | Format::Prometheus => exit::with_errors(request, &["`config` prints text or json"]),
+    }
+}

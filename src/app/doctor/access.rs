@@ -1,0 +1,166 @@
+//! Who and where this instance is, which credentials it has, and whether CloudFormation can be reached.
+
+use std::time::Duration;
+
+use super::Patient;
+use crate::check::Spec;
+use crate::host::aws::{AwsError, Credentials, Found, Service};
+use crate::host::http::{Failure, Proxies, Reply};
+use crate::model::duration::show;
+use crate::model::{Diagnosis, Grade};
+use crate::signal::{AuthChoice, TargetSpec};
+
+/// AWS refuses a signature that is older than 5 to 15 minutes, by service.
+const REFUSED_SKEW: Duration = Duration::from_secs(300);
+const NOTABLE_SKEW: Duration = Duration::from_secs(30);
+
+pub fn found(subject: &str, found: Result<&Found, &AwsError>) -> Diagnosis {
+    match found {
+        Ok(found) => Diagnosis::new(subject, Grade::Pass, format!("{}, from {}", found.value, found.source)),
+        Err(error) => Diagnosis::new(subject, Grade::Fault, error.to_string()),
+    }
+}
+
+/// Also returns whether CloudFormation's endpoint answers.
+pub async fn examine(patient: &Patient<'_>) -> (Vec<Diagnosis>, bool) {
+    let (aws, plan) = (&patient.aws, patient.plan);
+    let id = aws.id().await;
+    let mut diagnoses = vec![found("instance", id.as_ref())];
+    if let (Err(AwsError::Network { .. }), Some(diagnosis)) = (&id, diagnoses.first_mut()) {
+        diagnosis.fix =
+            Some("off EC2, give --id and --region; in a container, raise HttpPutResponseHopLimit to 2".into());
+    }
+    let auth = plan.delivery.targets.iter().find_map(|target| match target {
+        TargetSpec::Stack(stack) => Some(stack.auth),
+        _ => None,
+    });
+    let needs_role = auth == Some(AuthChoice::Sigv4)
+        || plan.delivery.failure_tag.is_some()
+        || plan.delivery.targets.iter().any(|target| matches!(target, TargetSpec::Hook(_)))
+        || plan.checks.iter().any(|check| match &check.spec {
+            Spec::Etcd(etcd) => etcd.bootstrap.is_some(),
+            other => matches!(other, Spec::TargetGroup(_)),
+        });
+    if auth.is_none() && !needs_role {
+        return (diagnoses, false);
+    }
+    let region = aws.region().await;
+    diagnoses.push(match (&region, aws.metadata.identity().await) {
+        (Ok(region), Ok(identity)) if region.value != identity.region => {
+            let text = format!("{}, from {}, but this instance is in {}", region.value, region.source, identity.region);
+            Diagnosis::new("region", Grade::Warning, text)
+                .fix(format!("give --region {}, unless the stack is elsewhere", identity.region))
+        }
+        _ => found("region", region.as_ref().copied()),
+    });
+    if region.is_err() {
+        return (diagnoses, false);
+    }
+    diagnoses.push(credentials(patient, auth, needs_role).await);
+    let greeting = aws.greet().await;
+    if auth.is_some() {
+        diagnoses.extend(route(patient, &greeting).await);
+    }
+    if let Ok((_, skew)) = &greeting {
+        diagnoses.push(clock(*skew));
+    }
+    (diagnoses, greeting.is_ok())
+}
+
+/// The SDK tells which provider served only in its `Debug` output.
+fn origin(keys: &Credentials) -> &'static str {
+    let described = format!("{keys:?}");
+    let origins = [
+        ("\"Environment", "the AWS_* variables"),
+        ("\"Profile", "the AWS profile"),
+        ("\"IMDS", "the instance's role"),
+        ("\"Ecs", "the container's role"),
+        ("\"WebIdentity", "a web identity"),
+    ];
+    origins.into_iter().find(|(mark, _)| described.contains(mark)).map_or("the credential chain", |(_, origin)| origin)
+}
+
+async fn credentials(patient: &Patient<'_>, auth: Option<AuthChoice>, needs_role: bool) -> Diagnosis {
+    const IDENTITY: &str = "the instance's identity (CFN_V1), which needs no role and reaches only its own stack";
+    let diagnosis = |grade, text: String| Diagnosis::new("credentials", grade, text);
+    let aws = &patient.aws;
+    let by_identity = async |lead: String| match aws.metadata.proof().await {
+        Ok(_) => diagnosis(Grade::Pass, format!("{lead}{IDENTITY}")),
+        Err(error) => {
+            diagnosis(Grade::Fault, format!("{lead}no instance identity: {error}")).fix("give the host AWS credentials")
+        }
+    };
+    match (aws.credentials().await, auth) {
+        (Err(error), _) if needs_role => {
+            diagnosis(Grade::Fault, error.to_string()).fix("give the instance a role with the policy below")
+        }
+        (_, Some(AuthChoice::Instance)) => by_identity(String::new()).await,
+        (Err(error), _) => by_identity(format!("{error}; so ")).await,
+        (Ok(keys), Some(AuthChoice::Auto)) => {
+            diagnosis(Grade::Pass, format!("SigV4 with {}; if that is denied, {IDENTITY}", origin(&keys)))
+        }
+        (Ok(keys), _) => diagnosis(Grade::Pass, format!("SigV4 with {}", origin(&keys))),
+    }
+}
+
+async fn route(patient: &Patient<'_>, greeting: &Result<(Reply, Option<i64>), AwsError>) -> Vec<Diagnosis> {
+    let endpoint = match patient.aws.endpoint(Service::CLOUDFORMATION).await {
+        Ok(endpoint) => endpoint,
+        Err(error) => return vec![Diagnosis::new("endpoint", Grade::Fault, error.to_string())],
+    };
+    let (settings, address, is_secure) =
+        (&patient.aws.settings, endpoint.origin().ascii_serialization(), endpoint.scheme() == "https");
+    let proxy = if is_secure { &settings.proxies.https } else { &settings.proxies.http };
+    let proxy = proxy
+        .as_ref()
+        .and_then(|proxy| Proxies::parse(proxy).ok())
+        .map(|url| url.expose().origin().ascii_serialization());
+    let by = proxy
+        .as_ref()
+        .map_or("with no proxy".into(), |proxy| format!("by the proxy {proxy}, unless NO_PROXY exempts it"));
+    let roots = settings.tls.cacert.as_ref().map_or("the host's roots".into(), |path| path.display().to_string());
+    let fault = |subject, text: String, fix: &str| vec![Diagnosis::new(subject, Grade::Fault, text).fix(fix)];
+    match greeting {
+        Ok((reply, _)) if proxy.is_some() && matches!(reply.status, 407 | 502..=504) => fault(
+            "proxy",
+            format!("{address}, {by}, answers HTTP {}", reply.status),
+            "check the proxy's rules and password",
+        ),
+        Ok(_) => {
+            let tls =
+                if is_secure { format!("its certificate passes against {roots}") } else { "it has no TLS".into() };
+            vec![Diagnosis::new("endpoint", Grade::Pass, format!("{address} answers, {by}; {tls}"))]
+        }
+        Err(AwsError::Network { error, .. }) if error.failure == Failure::Untrusted => fault(
+            "tls",
+            format!("{address}, {by}: {} (checked against {roots})", error.text),
+            "set AWS_CA_BUNDLE to the CA of whatever ends TLS on the way, and check the host's clock",
+        ),
+        Err(error @ AwsError::Network { .. }) if proxy.is_some() => {
+            fault("endpoint", format!("{error}, {by}"), "check the proxy, or exempt the endpoint in NO_PROXY")
+        }
+        Err(error @ AwsError::Network { .. }) => fault(
+            "endpoint",
+            error.to_string(),
+            "give the subnet a route to it: a NAT gateway, a VPC endpoint for CloudFormation, or https_proxy",
+        ),
+        Err(error) => fault("endpoint", error.to_string(), "check AWS_CA_BUNDLE and the proxy variables"),
+    }
+}
+
+fn clock(skew: Option<i64>) -> Diagnosis {
+    let Some(skew) = skew else {
+        return Diagnosis::new("clock", Grade::NotChecked, "the endpoint's reply has no Date");
+    };
+    let off = Duration::from_secs(skew.unsigned_abs());
+    if off < NOTABLE_SKEW {
+        return Diagnosis::new("clock", Grade::Pass, format!("within {} of the endpoint's", show(NOTABLE_SKEW)));
+    }
+    let text = format!(
+        "skewed: {} {} the endpoint's; run corrects its own signatures, but certificates and other tools go by the host's time",
+        show(off),
+        if skew > 0 { "behind" } else { "ahead of" }
+    );
+    let grade = if off >= REFUSED_SKEW { Grade::Fault } else { Grade::Warning };
+    Diagnosis::new("clock", grade, text).fix("turn on time synchronisation: timedatectl set-ntp true")
+}

@@ -1,0 +1,110 @@
+//! `run`: wait until ready, then signal. It starts over when its configuration changes, and after a warm pool.
+
+mod attempt;
+mod warm_pool;
+
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tracing::level_filters::LevelFilter;
+
+use self::attempt::{Attempt, End};
+use super::interrupt::{INTERRUPTED, Interrupt};
+use super::loaded::Loaded;
+use super::watch::{STOPPING, misuse};
+use super::{console, exit, log};
+use crate::check::unit::quote_journal;
+use crate::cli::native::Request;
+use crate::config::{ConfigError, Plan};
+use crate::host::notify;
+use crate::model::{Report, Verdict};
+
+pub const NO_CHECKS: &str = "no check is configured that decides, so nothing is sent; give --unit, --system, --etcd or \
+                             another check, or write /etc/cfn-ready/config.toml";
+/// A start past the deadline gets one look or one window. Without a limit, a file that kept changing would put off the verdict.
+const MOST_LATE_STARTS: u32 = 3;
+
+pub async fn main(request: &Request) -> u8 {
+    let mut interrupt = Interrupt::listen();
+    log::start(if request.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
+    let mut loaded = Loaded::read(request, None);
+    let (mut began, mut late_starts, mut signals) = (Instant::now(), 0, Vec::new());
+    loop {
+        let (plan, is_broken) = match plan(request, &loaded, late_starts > MOST_LATE_STARTS) {
+            Ok(planned) => planned,
+            Err(errors) => return exit::with_errors(request, &errors),
+        };
+        let attempt = Attempt::start(request, &loaded, &plan, began.elapsed(), is_broken);
+        let end = interrupt.or(attempt.carry_out()).await;
+        let mut report = attempt.into_report();
+        signals.append(&mut report.signals);
+        let goes_on = match end {
+            Some(End::Changed) => {
+                tracing::info!("the configuration has changed; starting over");
+                late_starts += u32::from(began.elapsed() > plan.timing.timeout);
+                interrupt.or(settle(request, &loaded)).await
+            }
+            Some(End::Warm) => {
+                let sat = interrupt.or(warm_pool::sit_out(&plan, &mut signals)).await;
+                began = Instant::now();
+                sat
+            }
+            _ => None,
+        };
+        if goes_on.is_some() {
+            loaded = Loaded::read(request, Some(&loaded));
+            continue;
+        }
+        (report.signals, report.elapsed) = (signals, began.elapsed());
+        return match end {
+            Some(End::Misuse) => exit::with_errors(request, &misuse(&report.checks)),
+            Some(End::Signalled) => conclude(request, report, is_broken).await,
+            Some(End::Stopping) => break_off(request, report, STOPPING),
+            _ => break_off(request, report, INTERRUPTED),
+        };
+    }
+}
+
+/// The plan, and whether it is the one that fails for a file that does not load.
+fn plan(request: &Request, loaded: &Loaded, keeps_changing: bool) -> Result<(Plan, bool), Vec<String>> {
+    let words = |errors: &[ConfigError]| errors.iter().map(ToString::to_string).collect::<Vec<_>>();
+    let errors = match loaded.plan(request) {
+        Ok(_) if keeps_changing => vec!["the configuration keeps changing, and the deadline has passed".into()],
+        Ok(plan) if plan.decides() => return Ok((plan, false)),
+        Ok(_) => return Err(vec![NO_CHECKS.into()]),
+        Err(errors) if errors.iter().all(|error| error.source.file().is_some()) => words(&errors),
+        Err(errors) => return Err(words(&errors)),
+    };
+    let plan = Plan::failing(&loaded.settings(request).0, errors.join("; ")).map_err(|_| errors.clone())?;
+    errors.iter().for_each(|error| console::error(error));
+    Ok((plan, true))
+}
+
+/// Waits for the writer to finish, since half a file would be a FAILURE or a missing check.
+async fn settle(request: &Request, earlier: &Loaded) {
+    let mut last = Loaded::read(request, Some(earlier));
+    for _ in 0..10 {
+        sleep(Duration::from_secs(1)).await;
+        let now = Loaded::read(request, Some(&last));
+        if now == last {
+            return;
+        }
+        last = now;
+    }
+}
+
+async fn conclude(request: &Request, mut report: Report, is_broken: bool) -> u8 {
+    quote_journal(&mut report.checks).await;
+    let signals = report.signals.iter().map(|signal| format!("{} {}", signal.status.as_str(), signal.outcome.as_str()));
+    let parts = [report.verdict.as_str().into()].into_iter().chain(signals).chain([Report::awaited(&report.checks)]);
+    notify::status(&parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; "));
+    exit::with_report(request, &report, if is_broken { exit::USAGE } else { exit::code_of(&report) })
+}
+
+fn break_off(request: &Request, mut report: Report, cause: &str) -> u8 {
+    let warning = format!("{cause}; the next start decides");
+    notify::status(&warning);
+    report.verdict = Verdict::Unknown;
+    report.warnings.push(warning);
+    exit::with_report(request, &report, exit::UNKNOWN)
+}

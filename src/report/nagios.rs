@@ -1,0 +1,55 @@
+//! A Nagios plugin's output and exit code.
+
+use crate::model::text::{count, cut, printable};
+use crate::model::{Outcome, Report, Verdict};
+
+/// Also for bad arguments.
+pub const NAGIOS_UNKNOWN: u8 = 3;
+
+fn judge(report: &Report) -> (u8, &'static str) {
+    let is_lost = report.signals.iter().any(|signal| matches!(signal.outcome, Outcome::Undelivered | Outcome::Refused));
+    match report.verdict {
+        Verdict::NotReady => (2, "CRITICAL"),
+        _ if is_lost => (2, "CRITICAL"),
+        Verdict::Unknown => (NAGIOS_UNKNOWN, "UNKNOWN"),
+        Verdict::Ready if report.has_warnings() => (1, "WARNING"),
+        Verdict::Ready => (0, "OK"),
+    }
+}
+
+pub fn nagios_code(report: &Report) -> u8 {
+    judge(report).0
+}
+
+/// A `|` would start performance data.
+fn plain(text: &str) -> String {
+    cut(&printable(text).replace('|', "/"), 1000)
+}
+
+pub fn render(report: &Report) -> String {
+    let mut checks: Vec<_> = report.checks.iter().collect();
+    checks.sort_by_key(|check| (!check.is_awaited(), check.finding.state));
+    let named =
+        checks.iter().flat_map(|check| check.finding.warnings.iter().map(|text| format!("{}: {text}", check.name)));
+    let warnings: Vec<_> = report.warnings.iter().cloned().chain(named).collect();
+    let signals = report.signals.iter().map(|signal| {
+        format!("{} {} {} {}", signal.status.as_str(), signal.outcome.as_str(), signal.target, signal.detail)
+    });
+    let summary = [Report::awaited(&report.checks)].into_iter().chain(signals.clone()).chain(warnings.iter().cloned());
+    let summary = summary.into_iter().find(|text| !text.is_empty());
+    let ready = checks.iter().filter(|check| check.finding.is_ready()).count();
+    let mut text = format!(
+        "{} - {} | ready={ready};;;0;{} time={:.3}s\n",
+        judge(report).1,
+        plain(&summary.unwrap_or_else(|| format!("{} ready", count(ready, "check")))),
+        checks.len(),
+        report.elapsed.as_secs_f64()
+    );
+    let lines =
+        checks.iter().map(|check| format!("{} {}: {}", check.finding.state.as_str(), check.name, check.finding.reason));
+    let lines = lines.chain(warnings.iter().map(|warning| format!("warning {warning}")));
+    text.extend(
+        lines.chain(signals.map(|signal| format!("signal {signal}"))).map(|line| plain(line.trim_end()) + "\n"),
+    );
+    text
+}
