@@ -1,0 +1,38 @@
+"""Prints the licences of what is linked into the static binary, each distinct text once."""
+
+import json
+import subprocess
+from pathlib import Path
+
+PREAMBLE = """\
+The static cfn-ready binary contains the GNU C Library (LGPL-2.1-or-later), GCC's runtime
+library (GPL-3.0-or-later WITH GCC-exception-3.1), Rust's standard library (MIT OR Apache-2.0)
+and the crates below. `make static` in cfn-ready's source links it against another C library.
+"""
+NOTICES = ("LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE")
+TARGET = "x86_64-unknown-linux-gnu"
+
+
+def cargo(arguments: str) -> str:
+    return subprocess.check_output(["cargo", *arguments.split(), "--locked", "--quiet"], text=True)
+
+
+def main() -> None:
+    tree = cargo(f"tree --edges normal,no-proc-macro --prefix none --target {TARGET}")
+    linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
+    packages = json.loads(cargo(f"metadata --format-version 1 --filter-platform {TARGET}"))["packages"]
+    users: dict[str, list[str]] = {}
+    print(PREAMBLE)
+    for package in packages:
+        if not package["source"] or (package["name"], "v" + package["version"]) not in linked:
+            continue
+        print(f"{package['name']} {package['version']}: {package['license']}")
+        for path in sorted(Path(package["manifest_path"]).parent.iterdir()):
+            if path.is_file() and path.name.upper().startswith(NOTICES):
+                users.setdefault(path.read_text(errors="replace").strip(), []).append(package["name"])
+    for text, names in users.items():
+        print(f"\n==== {', '.join(names)}\n\n{text}")
+
+
+if __name__ == "__main__":
+    main()
