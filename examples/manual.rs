@@ -30,7 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         clap_complete::generate_to(shell, &mut command, "cfn-ready", &folder)?;
     }
-    Ok(())
+    // For a program with a hyphen in its name, clap_complete spells its `case` labels in two ways, and none matches.
+    let bash = folder.join("cfn-ready.bash");
+    Ok(fs::write(&bash, fs::read_to_string(&bash)?.replace("cfn__subcmd__ready", "cfn__ready"))?)
 }
 
 /// Keeps the shells from offering file names for a value that is not a path.

@@ -21,8 +21,9 @@ install: installable
 uninstall:
 	packaging/tools/stage --remove "$(DESTDIR)" "$(PREFIX)"
 
-dist: dist/share/cfn-ready.1
+dist:
 	packaging/tools/install pack
+	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) packaging/tools/generate dist/share
 	rm -rf dist/release
 	set -e; for machine in $(MACHINES); do \
 	  CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) packaging/tools/build-static $$machine dist/$$machine/cfn-ready; \
