@@ -1,0 +1,47 @@
+//! Which folder may import which.
+
+use std::path::{Path, PathBuf};
+
+use crate::world::repository;
+
+const MAY_IMPORT: [(&str, &[&str]); 8] = [
+    ("model", &[]),
+    ("wait", &["model"]),
+    ("host", &["model"]),
+    ("check", &["model", "host", "wait::Probe"]),
+    ("signal", &["model", "host"]),
+    ("config", &["model", "check", "signal"]),
+    ("report", &["model"]),
+    ("cli", &["model", "config"]),
+];
+
+fn sources(path: &Path) -> Vec<PathBuf> {
+    match std::fs::read_dir(path) {
+        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) => vec![path.into()],
+    }
+}
+
+#[test]
+fn each_folder_imports_only_what_it_may() {
+    for (folder, allowed) in MAY_IMPORT {
+        for file in sources(&repository().join("src").join(folder)) {
+            for import in std::fs::read_to_string(&file).unwrap().split("crate::").skip(1) {
+                let is_allowed = allowed.iter().chain([&folder]).any(|start| import.starts_with(start));
+                assert!(is_allowed, "{} imports {}", file.display(), import.lines().next().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn the_pure_core_has_no_clock_and_no_io() {
+    let pure =
+        ["model", "config", "wait/decision.rs", "check/etcd/judge.rs", "check/etcd/cluster.rs", "check/unit/judge.rs"];
+    for file in pure.iter().flat_map(|path| sources(&repository().join("src").join(path))) {
+        let text = std::fs::read_to_string(&file).unwrap();
+        for word in ["tokio", "::now()", "std::fs", "std::env", "std::net", "async "] {
+            assert!(!text.contains(word), "{} uses {word}", file.display());
+        }
+    }
+}

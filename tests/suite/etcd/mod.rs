@@ -1,0 +1,40 @@
+//! Against real etcd. `CFN_READY_ETCD` chooses the release. A test's name says if it is `on_3_N` alone, or `since_3_4`.
+
+mod deployments;
+mod membership;
+mod peers;
+mod signals;
+mod this_member;
+
+use crate::world::{Agent, Cluster, Ran, eventually};
+
+/// One look from the host of `m0`.
+fn check(cluster: &Cluster, flags: &str) -> Ran {
+    Agent::new().json(&format!("check --config /dev/null --etcd {} {flags}", cluster.local()))
+}
+
+fn gate(cluster: &Cluster, flags: &str) -> Ran {
+    Agent::new().json(&format!("gate --config /dev/null --stable-for 0 --etcd {} {flags}", cluster.local()))
+}
+
+/// Looks until the cluster has settled into a state that the report describes with these words.
+#[track_caller]
+fn once(look: impl Fn() -> Ran, words: &str) -> Ran {
+    let began = std::time::Instant::now();
+    loop {
+        let ran = look();
+        if ran.has(words) || began.elapsed() > crate::world::PATIENCE / 2 {
+            return ran.says(words);
+        }
+        crate::world::pause(0.3);
+    }
+}
+
+/// Waits out an election.
+fn settles(cluster: &Cluster, flags: &str) -> Ran {
+    check(cluster, &format!("--timeout 40 {flags}")).exits(0)
+}
+
+fn wait_for_exit(cluster: &mut Cluster, member: usize) {
+    eventually("the member exits", || cluster.members[member].process.as_mut().unwrap().has_ended());
+}

@@ -1,0 +1,17 @@
+//! The tests of the real binary. Those that need root or a server are ignored by plain `cargo test`.
+
+#[path = "../world/mod.rs"]
+mod world;
+
+mod architecture;
+mod checks;
+mod config;
+mod decision;
+mod doctor;
+mod emulators;
+mod etcd;
+mod parsers;
+mod reports;
+mod signals;
+mod static_binary;
+mod systemd;

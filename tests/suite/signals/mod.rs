@@ -1,0 +1,11 @@
+//! Signals, against the mock of AWS.
+
+mod auto_scaling;
+mod cfn_signal;
+mod faults;
+mod fleet;
+mod handles;
+mod record;
+mod secrets;
+mod signal_resource;
+mod stack;

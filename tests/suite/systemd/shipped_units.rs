@@ -1,0 +1,73 @@
+//! The files in `units/`.
+
+use super::{DAEMON, FAILS};
+use crate::world::{Aws, Image, Pki, Reply, Server, eventually};
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn they_verify_and_the_agents_exposure_is_at_most_3() {
+    let image = Image::new();
+    let boot = image.boot();
+    boot.shell("systemd-analyze verify --man=no --recursive-errors=no /usr/lib/systemd/system/cfn-ready*");
+    boot.shell("systemd-analyze security --threshold=30 cfn-ready.service");
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn what_passes_by_hand_passes_inside_the_sandbox() {
+    let (aws, pki, image) = (Aws::start(), Pki::new(), Image::new());
+    let server = Server::start_at("127.0.0.1:0", pki.server_for_clients_with_certificates(), |_| Reply::text(200, ""));
+    let (cert, key) = pki.issue("client");
+    let config = format!(
+        "[file.tmp]\npath = '/tmp/done'\n[file.home]\npath = '/root/done'\n[file.device]\npath = '/dev/full'\n\
+         [command.writes]\nrun = 'echo x >/tmp/x && echo x >/root/x && echo x >/var/tmp/x && head -c1 /dev/zero'\n\
+         [command.looks]\nrun = 'systemctl is-active app && journalctl --quiet --boot --no-pager --output=json --lines 30 --unit=app | grep MESSAGE && grep -q sleep /proc/*/comm'\n\
+         [command.as-user]\nrun = 'setpriv --reuid 65534 --regid 65534 --clear-groups id -u | grep 65534'\n\
+         [http.keys]\nurl = '{}'\ncacert = '/etc/etcd/ca'\ncert = '/etc/etcd/cert'\nkey = '/etc/etcd/key'\n\
+         [run]\nstable-for = 0\ntimeout = 20",
+        server.url()
+    );
+    image.with_agent(&aws, &config).enabled("app", DAEMON);
+    [("ca", pki.ca()), ("cert", cert), ("key", key)]
+        .into_iter()
+        .for_each(|(name, path)| _ = image.file(&format!("/etc/etcd/{name}"), std::fs::read(path).unwrap()));
+    let boot = image.boot();
+    // The keys belong to etcd's own user, and to nobody else.
+    boot.shell("chown -R 65534 /etc/etcd; chmod -R go= /etc/etcd; touch /tmp/done /root/done; cfn-ready check");
+    assert_eq!(boot.agent_exit(), 0, "{}", boot.console());
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn the_boot_check_decides_whether_the_boot_is_complete() {
+    for (lines, is_complete) in [("[Service] | Type=oneshot | ExecStart=/bin/true", true), (FAILS, false)] {
+        let image = Image::new();
+        image
+            .unit("boot-complete.target", "")
+            .enabled("app", lines)
+            .file("/etc/cfn-ready/config.toml", "units = ['app']\n[check]\nfail-after = 0");
+        let started =
+            image.boot().try_shell("systemctl enable cfn-ready-boot-check && systemctl start boot-complete.target");
+        assert_eq!(started.code == 0, is_complete, "{started}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn the_timer_writes_the_prometheus_file_and_a_sick_node_does_not_fail_it() {
+    let image = Image::new();
+    image.enabled("app", FAILS).enable("cfn-ready-metrics.timer");
+    image.file("/etc/systemd/system/cfn-ready-metrics.timer.d/soon.conf", "[Timer]\nOnActiveSec=1\nAccuracySec=1ms");
+    let boot = image.boot();
+    eventually("the file", || {
+        image
+            .files
+            .read("var/lib/prometheus/node-exporter/cfn-ready.prom")
+            .contains("check=\"system\",state=\"broken\"} 1")
+    });
+    boot.wait_for("cfn-ready-metrics", "inactive");
+    boot.shell("setpriv --reuid 65534 cat /var/lib/prometheus/node-exporter/cfn-ready.prom; systemctl reset-failed app; systemctl start cfn-ready-metrics");
+    assert!(
+        matches!(&image.files.contents("var/lib/prometheus/node-exporter")[..], [only] if only.contains("cfn_ready_ready 1"))
+    );
+}

@@ -1,0 +1,214 @@
+//! AWS and Heat as one loopback mock, which refuses what they refuse.
+
+mod auth;
+mod handles;
+mod metadata;
+mod query;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Instant;
+
+pub use auth::{ROLE_KEY, ROLE_SECRET, ROLE_TOKEN, USER_KEY, USER_SECRET, identity_header};
+pub use handles::{HANDLE_PATH, HANDLE_SIGNATURE, HEAT_TOKEN};
+pub use metadata::METADATA_TOKEN;
+pub use query::{error_json, error_xml};
+
+use super::{Agent, Reply, Request, Scratch, Server};
+
+pub const INSTANCE: &str = "i-0123456789abcdef0";
+pub const TARGET_GROUP: &str = "arn:aws:elasticloadbalancing:eu-west-1:123456789012:targetgroup/web/73e2d6bc24d8a067";
+
+/// A request to anything but the metadata service.
+#[derive(Clone, Debug)]
+pub struct Call {
+    /// `Handle` or `Heat` for those.
+    pub action: String,
+    pub parameters: BTreeMap<String, String>,
+    /// `sigv4 KEY REGION`, the `CFN_V1` header, or nothing.
+    pub auth: String,
+    pub request: Request,
+}
+
+/// What the next call of an action gets in place of the service's own reply.
+#[derive(Clone, Debug)]
+pub enum Fault {
+    Instead(Reply),
+    /// The call takes effect, and then this is sent.
+    After(Reply),
+}
+
+pub struct State {
+    pub instance: String,
+    pub region: String,
+    pub has_role: bool,
+    pub serves_metadata_tags: bool,
+    pub tags: Vec<(String, String)>,
+    pub lifecycle_state: Option<String>,
+    pub stack: String,
+    pub resource: String,
+    pub stack_status: String,
+    pub template: String,
+    pub parameters: Vec<(&'static str, &'static str)>,
+    pub hook_is_waiting: bool,
+    pub target_health: &'static str,
+    /// Actions that the role lacks.
+    pub denied: Vec<&'static str>,
+    /// Seconds by which AWS's clock is ahead.
+    pub skew: i64,
+    /// Signals admitted a second, and when the next is.
+    pub rate: Option<(f64, Instant)>,
+    /// The last fault of an action repeats if its flag is set.
+    faults: BTreeMap<String, (VecDeque<Fault>, bool)>,
+    pub calls: Vec<Call>,
+    /// What took effect, in order, as in `stack SUCCESS` or `hook CONTINUE`.
+    pub effects: Vec<String>,
+    signal_ids: Vec<String>,
+}
+
+impl Default for State {
+    fn default() -> State {
+        let tags = [
+            ("aws:cloudformation:stack-name", "prod"),
+            ("aws:cloudformation:logical-id", "Nodes"),
+            ("aws:autoscaling:groupName", "prod-nodes"),
+        ];
+        State {
+            instance: INSTANCE.into(),
+            region: "eu-west-1".into(),
+            has_role: true,
+            serves_metadata_tags: true,
+            tags: tags.map(|(key, value)| (key.into(), value.into())).into(),
+            lifecycle_state: None,
+            stack: "prod".into(),
+            resource: "Nodes".into(),
+            stack_status: "CREATE_IN_PROGRESS".into(),
+            template: include_str!("../../cases/template.yaml").into(),
+            parameters: vec![("Minutes", "20")],
+            hook_is_waiting: true,
+            target_health: "healthy",
+            denied: Vec::new(),
+            skew: 0,
+            rate: None,
+            faults: BTreeMap::new(),
+            calls: Vec::new(),
+            effects: Vec::new(),
+            signal_ids: Vec::new(),
+        }
+    }
+}
+
+impl State {
+    fn answer(&mut self, request: &Request) -> Reply {
+        if request.path().starts_with("/latest/") {
+            return metadata::answer(self, request);
+        }
+        let form = if request.method == "GET" { request.query() } else { &request.body };
+        let parameters: BTreeMap<_, _> = url::form_urlencoded::parse(form.as_bytes()).into_owned().collect();
+        let action = match (request.method.as_str(), parameters.get("Action")) {
+            _ if request.path().starts_with("/heat/") => "Heat".into(),
+            ("PUT", _) => "Handle".into(),
+            (_, Some(action)) => action.clone(),
+            _ => return Reply::text(404, ""),
+        };
+        let call = Call { action, parameters, auth: auth::describe(request), request: request.clone() };
+        self.calls.push(call.clone());
+        let fault = self.faults.get_mut(&call.action).and_then(|(faults, repeats)| match faults.len() {
+            1 if *repeats => faults.front().cloned(),
+            _ => faults.pop_front(),
+        });
+        let mut serve = || match call.action.as_str() {
+            "Heat" => handles::heat(self, request),
+            "Handle" => handles::handle(self, request),
+            _ => query::answer(self, &call),
+        };
+        match fault {
+            None => serve(),
+            Some(Fault::Instead(reply)) => reply,
+            Some(Fault::After(reply)) => {
+                serve();
+                reply
+            }
+        }
+    }
+}
+
+pub struct Aws {
+    pub server: Server,
+    state: Arc<Mutex<State>>,
+    /// The instance's disk, which holds the record.
+    pub disk: Scratch,
+}
+
+impl Aws {
+    pub fn start() -> Aws {
+        Aws::start_at("127.0.0.1:0", None)
+    }
+
+    pub fn start_at(address: &str, tls: Option<Arc<rustls::ServerConfig>>) -> Aws {
+        let state = Arc::<Mutex<State>>::default();
+        let shared = state.clone();
+        let server = Server::start_at(address, tls, move |request| {
+            let mut state = shared.lock().unwrap();
+            state.answer(request).with_header("date", auth::date_header(state.skew))
+        });
+        Aws { server, state, disk: Scratch::new() }
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    pub fn url(&self) -> String {
+        self.server.url()
+    }
+
+    pub fn handle_url(&self) -> String {
+        format!("{}{HANDLE_PATH}?AWSAccessKeyId=AKIAHANDLE&Expires=4102444800&Signature={HANDLE_SIGNATURE}", self.url())
+    }
+
+    pub fn variables(&self) -> [(&'static str, String); 3] {
+        let (metadata, api) = ("AWS_EC2_METADATA_SERVICE_ENDPOINT", "AWS_ENDPOINT_URL");
+        [("AWS_EC2_METADATA_DISABLED", "false".into()), (metadata, self.url()), (api, self.url())]
+    }
+
+    /// The binary on this instance.
+    pub fn agent(&self) -> Agent {
+        Agent::new().envs(self.variables())
+    }
+
+    /// A `run` with no window and a record of its own, which reports in JSON.
+    pub fn run_line(&self, flags: &str) -> String {
+        format!("run --config /dev/null --stable-for 0 --format json --state-dir {} {flags}", self.disk.path("state"))
+    }
+
+    pub fn run(&self, flags: &str) -> super::Ran {
+        self.agent().run(&self.run_line(flags))
+    }
+
+    pub fn spawn(&self, flags: &str) -> super::Running {
+        self.agent().spawn(&self.run_line(flags))
+    }
+
+    /// The next calls of `action` meet these faults; later ones are served.
+    pub fn first(&self, action: &str, faults: impl IntoIterator<Item = Fault>) {
+        self.state().faults.insert(action.into(), (faults.into_iter().collect(), false));
+    }
+
+    /// The calls of `action` get these replies, and the last for ever.
+    pub fn always(&self, action: &str, replies: impl IntoIterator<Item = Reply>) {
+        self.state().faults.insert(action.into(), (replies.into_iter().map(Fault::Instead).collect(), true));
+    }
+
+    pub fn calls(&self, action: &str) -> Vec<Call> {
+        self.state().calls.iter().filter(|call| call.action == action).cloned().collect()
+    }
+
+    pub fn effects(&self) -> Vec<String> {
+        self.state().effects.clone()
+    }
+
+    pub fn records(&self) -> Vec<String> {
+        self.disk.contents("state")
+    }
+}

@@ -1,0 +1,36 @@
+//! A fleet that finishes at one instant, simulated with the real retry policy against an API that throttles.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::time::Duration;
+
+use cfn_ready::signal::retry::{DEFAULT_BUDGET, Next, Patience, Retry};
+
+/// Requests admitted a second. AWS publishes no figure for SignalResource.
+pub const RATE: f64 = 10.0;
+const BURST: f64 = 10.0;
+const ROUND_TRIP: Duration = Duration::from_millis(30);
+
+pub struct Fleet {
+    pub delivered: usize,
+    pub requests: usize,
+    /// When the last signal was admitted.
+    pub last: Duration,
+}
+
+pub fn simulate(agents: usize, seed: u64) -> Fleet {
+    let (mut rng, mut retries) = (fastrand::Rng::with_seed(seed), vec![Retry::new(DEFAULT_BUDGET); agents]);
+    let mut attempts: BinaryHeap<_> = (0..agents).map(|agent| Reverse((Duration::ZERO, agent))).collect();
+    let (mut fleet, mut tokens, mut filled) =
+        (Fleet { delivered: 0, requests: 0, last: Duration::ZERO }, BURST, Duration::ZERO);
+    while let Some(Reverse((now, agent))) = attempts.pop() {
+        (tokens, filled) = (BURST.min(tokens + (now - filled).as_secs_f64() * RATE), now);
+        fleet.requests += 1;
+        if tokens >= 1.0 {
+            (tokens, fleet.delivered, fleet.last) = (tokens - 1.0, fleet.delivered + 1, now);
+        } else if let Next::Pause(pause) = retries[agent].after(Patience::Whole, now + ROUND_TRIP, rng.f64()) {
+            attempts.push(Reverse((now + ROUND_TRIP + pause, agent)));
+        }
+    }
+    fleet
+}

@@ -1,0 +1,112 @@
+//! The world that the real binary is tested in: real systemd, real etcd, and AWS as a mock at the wire.
+
+// The suite and each benchmark use their own part of it.
+#![allow(dead_code, unused_imports)]
+
+mod agent;
+pub mod aws;
+mod boot;
+mod console;
+mod emulator;
+mod etcd;
+pub mod fleet;
+mod network;
+mod pki;
+mod server;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use agent::{Agent, Ran, Running};
+pub use aws::Aws;
+pub use boot::{Boot, Image};
+pub use emulator::Emulator;
+pub use etcd::{Cluster, EtcdSetup};
+pub use network::{Host, Lan, closed_port, isolate, require_isolation};
+pub use pki::Pki;
+pub use server::{Reply, Request, Server};
+
+/// Far longer than anything takes. It only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+}
+
+/// The binary under test. `make test` gives a static one, which runs on any release's libraries.
+pub fn binary() -> PathBuf {
+    std::env::var_os("CFN_READY_BIN").map_or(env!("CARGO_BIN_EXE_cfn-ready").into(), PathBuf::from)
+}
+
+/// A path below the folder that `tests/tools/install` fills.
+pub fn tool(path: &str) -> PathBuf {
+    let prefix = output(Command::new(repository().join("tests/tools/install")).arg("--prefix"));
+    let tool = Path::new(prefix.trim()).join(path);
+    assert!(tool.exists(), "{} is missing: run `make test`", tool.display());
+    tool
+}
+
+/// What a command that must succeed prints.
+#[track_caller]
+pub fn output(command: &mut Command) -> String {
+    let ran = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let stdout = String::from_utf8_lossy(&ran.stdout).into_owned();
+    assert!(ran.status.success(), "{command:?} failed:\n{stdout}{}", String::from_utf8_lossy(&ran.stderr));
+    stdout
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !holds() {
+        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
+        std::thread::sleep(Duration::from_millis(20).max(began.elapsed() / 20).min(Duration::from_millis(500)));
+    }
+}
+
+pub fn pause(seconds: f64) {
+    std::thread::sleep(Duration::from_secs_f64(seconds));
+}
+
+/// Splits a command line as a shell would.
+pub fn words(line: &str) -> Vec<String> {
+    shlex::split(line).unwrap_or_else(|| panic!("unbalanced quotes in {line}"))
+}
+
+/// A folder that is removed with it.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Scratch {
+        Scratch(tempfile::Builder::new().prefix("cfn-ready-").tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        self.0.path().join(name).to_str().unwrap().into()
+    }
+
+    /// Returns the file's path.
+    pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> String {
+        let path = self.path(name);
+        std::fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        std::fs::write(&path, content).unwrap();
+        path
+    }
+
+    pub fn write_with_mode(&self, name: &str, content: impl AsRef<[u8]>, mode: u32) -> String {
+        let path = self.write(name, content);
+        std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(mode)).unwrap();
+        path
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// The contents of the files in a folder.
+    pub fn contents(&self, folder: &str) -> Vec<String> {
+        let files = std::fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        files.map(|file| std::fs::read_to_string(file.path()).unwrap_or_default()).collect()
+    }
+}
