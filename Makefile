@@ -1,14 +1,11 @@
 # Each target installs what it needs. test, demo, rehearse and bench use sudo unless you are root.
 PREFIX ?= /usr/local
-TARGET ?= $(shell rustc --print host-tuple)
 CARGO_TARGET_DIR ?= target
 
 .PHONY: static test lint demo rehearse bench
 
-# Only the last link differs from `cargo build --release`, so the two share their dependencies.
 static:
-	cargo rustc --locked --release --bin cfn-ready -- -C target-feature=+crt-static
-	install -D $(CARGO_TARGET_DIR)/release/cfn-ready dist/cfn-ready
+	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) packaging/tools/build-static $$(uname -m) dist/cfn-ready
 
 test:
 	tests/tools/install test
@@ -17,3 +14,18 @@ test:
 lint:
 	tests/tools/install lint
 	tests/tools/lint
+
+demo:
+	tests/tools/install demo
+	tests/tools/run-trial demo
+
+# ONLY=WORD chooses a fault of the rehearsal, or parts of the benchmark.
+rehearse:
+	tests/tools/install demo
+	tests/tools/run-trial rehearsal $(ONLY)
+
+bench: dist/cfn-ready
+	tests/tools/install bench
+	CFN_READY_BIN=$(CURDIR)/dist/cfn-ready tests/tools/run-trial bench $(ONLY)
+
+include packaging/packaging.mk

@@ -8,7 +8,7 @@ SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
 dist/cfn-ready: $(SOURCES)
 	$(MAKE) static
 
-dist/share/cfn-ready.1: $(SOURCES) examples/manual.rs packaging/tools/notices.py
+dist/share/cfn-ready.1: $(SOURCES) packaging/tools/manual.rs packaging/tools/notices.py
 	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) packaging/tools/generate dist/share
 
 BINARY ?= dist/cfn-ready

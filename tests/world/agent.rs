@@ -42,6 +42,17 @@ impl Agent {
         Agent { variables: self.variables, ..Agent::launched_by(launcher) }
     }
 
+    /// The same program, started by a wrapper.
+    pub fn behind<'a>(mut self, wrapper: impl IntoIterator<Item = &'a str>) -> Agent {
+        self.launcher.splice(..0, wrapper.into_iter().map(String::from));
+        self
+    }
+
+    /// The launcher, for a shell.
+    pub fn line(&self) -> String {
+        shlex::try_join(self.launcher.iter().map(String::as_str)).unwrap()
+    }
+
     pub fn env(self, name: &str, value: impl AsRef<str>) -> Agent {
         let mut agent = self.without(name);
         agent.variables.push((name.into(), value.as_ref().into()));

@@ -149,9 +149,13 @@ impl Boot<'_> {
         });
     }
 
+    pub fn agent_has_ended(&self) -> bool {
+        !matches!(self.property("cfn-ready", "ExecMainCode").as_str(), "" | "0")
+    }
+
     /// The exit code of the shipped unit, once it has ended.
     pub fn agent_exit(&self) -> i32 {
-        eventually("the agent ends", || !matches!(self.property("cfn-ready", "ExecMainCode").as_str(), "" | "0"));
+        eventually("the agent ends", || self.agent_has_ended());
         self.property("cfn-ready", "ExecMainStatus").parse().unwrap()
     }
 

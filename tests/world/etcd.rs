@@ -81,23 +81,31 @@ impl Cluster {
         Agent::launched_by([self.programs.join(name)]).env("ETCDCTL_API", "3").env("GOMAXPROCS", "2")
     }
 
-    /// Starts a member. Later flags override earlier ones.
-    pub fn launch(&mut self, member: usize, flags: &str) {
+    /// All that a member needs but a data directory.
+    pub fn flags(&self, member: usize) -> String {
         let tls = self.setup.pki.as_ref().map(|pki| {
             let (cert, key) = pki.issue(&format!("m{member}"));
             format!("--cert-file {cert} --key-file {key} --trusted-ca-file {} --client-cert-auth", pki.ca())
         });
         let (peer, Member { host, initial, .. }) = (peer_url(member), &self.members[member]);
-        let line = format!(
-            "--name m{member} --data-dir {} --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} {initial} \
-             --listen-client-urls {url},{} --advertise-client-urls {url} {} {} {flags}",
-            self.data.path(&format!("m{member}")),
+        format!(
+            "--name m{member} --listen-peer-urls {peer} --initial-advertise-peer-urls {peer} {initial} \
+             --listen-client-urls {url},{} --advertise-client-urls {url} {} {}",
             self.local(),
             tls.unwrap_or_default(),
             self.setup.flags.replace("{address}", &host.address),
             url = self.url(member),
-        );
-        self.members[member].process = Some(host.visit(|| self.program("etcd").spawn(&line)));
+        )
+    }
+
+    /// Starts a member. Later flags override earlier ones.
+    pub fn launch(&mut self, member: usize, flags: &str) {
+        let line = format!("--data-dir {} {} {flags}", self.data.path(&format!("m{member}")), self.flags(member));
+        self.members[member].process = Some(self.members[member].host.visit(|| self.program("etcd").spawn(&line)));
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = usize> {
+        (0..self.members.len()).filter(|member| self.members[*member].process.is_some())
     }
 
     /// `etcdctl` against some members, from outside all of them. With TLS it is the user `root`.
@@ -141,7 +149,7 @@ impl Cluster {
         let leads = |member: &usize| self.ctl(*member, "endpoint status").split(", ").nth(4) == Some("true");
         let mut leader = None;
         eventually("a leader", || {
-            leader = (0..self.members.len()).filter(|member| self.members[*member].process.is_some()).find(leads);
+            leader = self.running().find(leads);
             leader.is_some()
         });
         leader.unwrap()

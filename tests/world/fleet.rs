@@ -1,10 +1,12 @@
-//! A fleet that finishes at one instant, simulated with the real retry policy against an API that throttles.
+//! A fleet that finishes at one instant, against an API that throttles.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cfn_ready::signal::retry::{DEFAULT_BUDGET, Next, Patience, Retry};
+
+use super::Aws;
 
 /// Requests admitted a second. AWS publishes no figure for SignalResource.
 pub const RATE: f64 = 10.0;
@@ -18,6 +20,18 @@ pub struct Fleet {
     pub last: Duration,
 }
 
+/// Real processes against the mock, each of which must deliver.
+pub fn launch(agents: usize) -> Fleet {
+    let (aws, began) = (Aws::start(), Instant::now());
+    aws.state().rate = Some((RATE, began));
+    let start =
+        |id: usize| aws.spawn(&format!("--exit-code 0 --id i-{id} --state-dir {}", aws.disk.path(&id.to_string())));
+    let runs: Vec<_> = (0..agents).map(start).collect();
+    runs.into_iter().for_each(|run| drop(run.wait().exits(0)));
+    Fleet { delivered: aws.effects().len(), requests: aws.calls("SignalResource").len(), last: began.elapsed() }
+}
+
+/// The real retry policy, in simulated time.
 pub fn simulate(agents: usize, seed: u64) -> Fleet {
     let (mut rng, mut retries) = (fastrand::Rng::with_seed(seed), vec![Retry::new(DEFAULT_BUDGET); agents]);
     let mut attempts: BinaryHeap<_> = (0..agents).map(|agent| Reverse((Duration::ZERO, agent))).collect();

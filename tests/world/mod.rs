@@ -1,6 +1,6 @@
 //! The world that the real binary is tested in: real systemd, real etcd, and AWS as a mock at the wire.
 
-// The suite and each benchmark use their own part of it.
+// The suite and each trial use their own part of it.
 #![allow(dead_code, unused_imports)]
 
 mod agent;
@@ -36,7 +36,8 @@ pub fn repository() -> &'static Path {
 
 /// The binary under test. `make test` gives a static one, which runs on any release's libraries.
 pub fn binary() -> PathBuf {
-    std::env::var_os("CFN_READY_BIN").map_or(env!("CARGO_BIN_EXE_cfn-ready").into(), PathBuf::from)
+    let given = std::env::var_os("CFN_READY_BIN").map(PathBuf::from);
+    given.or(option_env!("CARGO_BIN_EXE_cfn-ready").map(PathBuf::from)).expect("CFN_READY_BIN names no binary")
 }
 
 /// A path below the folder that `tests/tools/install` fills.

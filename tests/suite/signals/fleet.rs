@@ -1,9 +1,6 @@
 //! Many agents that finish together.
 
-use std::time::Instant;
-
-use crate::world::Aws;
-use crate::world::fleet::{RATE, simulate};
+use crate::world::fleet::{launch, simulate};
 
 #[test]
 fn a_thousand_simulated_agents_all_deliver_within_the_budget() {
@@ -25,12 +22,7 @@ fn ten_thousand_use_all_that_the_api_admits_and_the_rest_give_up() {
 
 #[test]
 fn a_hundred_real_processes_all_deliver_through_throttling() {
-    let aws = Aws::start();
-    aws.state().rate = Some((RATE, Instant::now()));
-    let runs: Vec<_> = (0..100)
-        .map(|id| aws.spawn(&format!("--exit-code 0 --id i-{id} --state-dir {}", aws.disk.path(&id.to_string()))))
-        .collect();
-    runs.into_iter().for_each(|run| drop(run.wait().exits(0)));
-    assert_eq!(aws.effects().len(), 100);
-    assert!(aws.calls("SignalResource").len() > 100, "nothing was throttled");
+    let fleet = launch(100);
+    assert_eq!(fleet.delivered, 100);
+    assert!(fleet.requests > 100, "nothing was throttled");
 }
