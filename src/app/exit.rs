@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use super::console;
 use crate::cli::native::{Request, Verb};
+use crate::host::describe;
 use crate::host::files::write_atomically;
-use crate::host::names::describe;
 use crate::model::{CheckReport, Finding, Format, Outcome, Report, Verdict};
 use crate::report::{self, NAGIOS_UNKNOWN, Question, Style, nagios_code};
 

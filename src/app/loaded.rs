@@ -7,8 +7,7 @@ use crate::config::{ConfigError, File, Plan, Settings, Source};
 use crate::host::aws::{Aws, AwsSettings};
 use crate::host::drop_ins::Search;
 use crate::host::files::read_text;
-use crate::host::names::describe;
-use crate::host::variable;
+use crate::host::{describe, variable};
 
 #[derive(PartialEq, Eq)]
 pub struct Loaded {

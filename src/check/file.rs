@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 use tokio::task::JoinHandle;
 
-use crate::host::names::describe;
+use crate::host::describe;
 use crate::model::Finding;
 use crate::wait::Probe;
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use super::names::describe;
+use super::describe;
 
 /// In rising rank.
 pub const FOLDERS: [&str; 3] = ["/usr/lib/cfn-ready", "/run/cfn-ready", "/etc/cfn-ready"];

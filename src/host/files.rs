@@ -58,7 +58,8 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 
 /// A file that holds one password or token.
 pub fn read_secret(path: &Path) -> Result<Secret, String> {
-    let text = read_text(path, 64 * 1024).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    let text = read_text(path, 64 * 1024)
+        .map_err(|error| format!("cannot read {}: {}", path.display(), super::describe(&error)))?;
     match text.trim_matches('\n') {
         "" => Err(format!("{} is empty", path.display())),
         secret => Ok(Secret::new(secret)),

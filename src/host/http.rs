@@ -9,7 +9,7 @@ use http_body_util::BodyExt;
 use reqwest::{NoProxy, Proxy, RequestBuilder};
 
 use super::tls::{ClientIdentity, Tls};
-use super::{names, variable};
+use super::{describe, names, variable};
 use crate::model::duration::show;
 use crate::model::{PrivateUrl, Secret};
 
@@ -159,7 +159,7 @@ impl Client {
         while let Some(source) = root.source() {
             root = source;
         }
-        let text = root.downcast_ref().map_or_else(|| root.to_string(), names::describe);
+        let text = root.downcast_ref().map_or_else(|| root.to_string(), describe);
         let alert = text.contains("fatal alert");
         let refused_ours = alert && (text.contains("Certificate") || text.contains("UnknownCA"));
         let (failure, text) = if let Some(cause) = text.strip_prefix("invalid peer certificate: ") {

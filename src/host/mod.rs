@@ -20,3 +20,9 @@ pub fn variable(name: &str) -> Option<String> {
 pub fn switch(name: &str) -> bool {
     variable(name).is_some_and(|value| value.trim().eq_ignore_ascii_case("true"))
 }
+
+/// An I/O error without its `(os error 111)`.
+pub fn describe(error: &std::io::Error) -> String {
+    let text = error.to_string();
+    text.split_once(" (os error").map_or(text.clone(), |(words, _)| words.to_lowercase())
+}

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use url::Url;
 
+use super::describe;
+
 const LOOKUP_LIMIT: Duration = Duration::from_secs(2);
 
 /// Confines name lookups to `/etc/hosts` and DNS, both of which glibc 2.34 and later have built in.
@@ -84,12 +86,6 @@ pub async fn knock(host: &str, port: u16, limit: Duration) -> Result<(), String>
         Ok(result) => result.map(drop).map_err(|error| describe(&error)),
         Err(_) => Err(format!("no connection within {}", crate::model::duration::show(limit))),
     }
-}
-
-/// An I/O error without its `(os error 111)`.
-pub fn describe(error: &io::Error) -> String {
-    let text = error.to_string();
-    text.split_once(" (os error").map_or(text.clone(), |(words, _)| words.to_lowercase())
 }
 
 pub fn host_name() -> String {

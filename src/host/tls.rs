@@ -81,7 +81,7 @@ impl Tls {
 
 fn pem(path: &Path) -> Result<String, String> {
     let bytes = super::files::read(path, PEM_LIMIT);
-    let bytes = bytes.map_err(|error| format!("cannot read {}: {}", path.display(), super::names::describe(&error)))?;
+    let bytes = bytes.map_err(|error| format!("cannot read {}: {}", path.display(), super::describe(&error)))?;
     // A YAML block indents it, and an editor may add a byte-order mark.
     let text = String::from_utf8_lossy(&bytes);
     Ok(text.trim_start_matches('\u{feff}').lines().map(str::trim).collect::<Vec<_>>().join("\n"))
@@ -140,6 +140,14 @@ impl Verifier {
             None => HOST.get_or_init(|| host_roots(bundles.map(PathBuf::from))),
         }
     }
+
+    /// A signature by an unchecked certificate proves nothing, and webpki cannot parse version 1 certificates.
+    fn unless_insecure(
+        &self,
+        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -187,16 +195,6 @@ impl ServerCertVerifier for Verifier {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
-    }
-}
-
-impl Verifier {
-    /// A signature by an unchecked certificate proves nothing, and webpki cannot parse version 1 certificates.
-    fn unless_insecure(
-        &self,
-        verify: impl FnOnce() -> Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        if self.insecure { Ok(HandshakeSignatureValid::assertion()) } else { verify() }
     }
 }
 

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::Address;
+use crate::host::describe;
 use crate::host::files::{read, write_atomically};
-use crate::host::names::describe;
 use crate::model::text::cut;
 use crate::model::{Receipt, Status};
 

@@ -138,6 +138,11 @@ impl Decision {
         self.tracks.get(check)?.finding()
     }
 
+    /// What is left of the window that a ready check has yet to pass.
+    pub fn window_left(&self, check: usize, now: Duration) -> Option<Duration> {
+        Some(self.tracks.get(check)?.running_window()?.ends.saturating_sub(now))
+    }
+
     fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.deciding().filter_map(|(_, track)| track.finding())
     }
@@ -148,7 +153,7 @@ impl Decision {
 
     fn ready(&self, agenda: &mut Agenda) -> Option<Ending> {
         for (check, track) in self.deciding() {
-            if let Some(window) = track.window.filter(|window| window.completed.is_none()) {
+            if let Some(window) = track.running_window() {
                 agenda.look_at(check, window.ends);
             }
         }
@@ -274,6 +279,10 @@ impl Track {
         self.window?.completed
     }
 
+    fn running_window(&self) -> Option<Window> {
+        self.window.filter(|window| window.completed.is_none() && !self.role.advisory)
+    }
+
     /// The window as a ready look leaves it.
     fn window_after(&self, look: &Look<Finding>, stable_for: Duration) -> Window {
         let (opened, length, ends) = match look.saw.steadiness {
@@ -296,7 +305,7 @@ impl Track {
 
     fn standing(&self, now: Duration) -> Finding {
         let Some(mut finding) = self.finding().cloned() else { return Finding::unknown("no answer yet") };
-        if let Some(window) = self.window.filter(|window| window.completed.is_none() && !self.role.advisory) {
+        if let Some(window) = self.running_window() {
             let steady = window.length.saturating_sub(window.ends.saturating_sub(now));
             finding.state = State::Pending;
             finding.reason = format!("{}; steady for {} of {}", finding.reason, show(steady), show(window.length));

@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Decision, Ending, Look, Probe, Role, Step};
+use crate::model::duration::show;
 use crate::model::{CheckReport, Context, Finding, State, Timing, Verdict};
 
 pub struct Check {
@@ -57,8 +58,11 @@ impl Waiter {
         let start = |(index, Check { name, role, probe }): (usize, Check)| {
             let (bell, logged_name) = (Rc::<Bell>::default(), name.clone());
             probes.spawn_local(watch(shared.clone(), probe, bell.clone(), move |decision, look| {
-                log_change(&logged_name, decision.finding(index), &look.saw);
+                let (is_news, now) = (is_change(decision.finding(index), &look.saw), look.ended);
                 decision.observe(index, look);
+                if let Some(finding) = decision.finding(index).filter(|_| is_news) {
+                    log(&logged_name, finding, decision.window_left(index, now));
+                }
             }));
             (name, role, bell)
         };
@@ -156,17 +160,20 @@ async fn watch<T>(
     }
 }
 
-/// One line for each change of state or cause. Times and counts that tick on are no change.
-fn log_change(name: &str, before: Option<&Finding>, now: &Finding) {
+/// A change of state or cause. Times and counts that tick on are no change.
+fn is_change(before: Option<&Finding>, now: &Finding) -> bool {
     let cause = |finding: &Finding| -> Vec<String> {
         let words = finding.reason.split(' ').filter(|word| !word.starts_with(|c: char| c.is_ascii_digit()));
         words.map(str::to_owned).collect()
     };
-    if before.is_some_and(|before| before.state == now.state && cause(before) == cause(now)) {
-        return;
-    }
-    match now.state {
-        State::Ready | State::Pending => tracing::info!("{name} is {}: {}", now.state.as_str(), now.reason),
-        State::Broken | State::Unknown => tracing::warn!("{name} is {}: {}", now.state.as_str(), now.reason),
+    before.is_none_or(|before| before.state != now.state || cause(before) != cause(now))
+}
+
+fn log(name: &str, finding: &Finding, window_left: Option<Duration>) {
+    let window = window_left.map(|left| format!("; it must stay so for {} more", show(left))).unwrap_or_default();
+    let line = format!("{name} is {}: {}{window}", finding.state.as_str(), finding.reason);
+    match finding.state {
+        State::Ready | State::Pending => tracing::info!("{line}"),
+        State::Broken | State::Unknown => tracing::warn!("{line}"),
     }
 }

@@ -36,10 +36,15 @@ fn each_folder_imports_only_what_it_may() {
 
 #[test]
 fn the_pure_core_has_no_clock_and_no_io() {
-    let pure =
-        ["model", "config", "wait/decision.rs", "check/etcd/judge.rs", "check/etcd/cluster.rs", "check/unit/judge.rs"];
-    for file in pure.iter().flat_map(|path| sources(&repository().join("src").join(path))) {
-        let text = std::fs::read_to_string(&file).unwrap();
+    let texts =
+        sources(&repository().join("src")).into_iter().map(|file| (std::fs::read_to_string(&file).unwrap(), file));
+    let is_pure = |(text, file): &(String, PathBuf)| {
+        let is_in = |folder| file.starts_with(repository().join("src").join(folder));
+        is_in("model") || is_in("config") || text.lines().next().unwrap().contains(" Pure")
+    };
+    let pure: Vec<_> = texts.filter(is_pure).collect();
+    assert!(pure.iter().any(|(_, file)| file.ends_with("wait/decision.rs")));
+    for (text, file) in pure {
         for word in ["tokio", "::now()", "std::fs", "std::env", "std::net", "async "] {
             assert!(!text.contains(word), "{} uses {word}", file.display());
         }

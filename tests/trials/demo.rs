@@ -48,7 +48,7 @@ fn deploy(aws: &Emulator, stack: &str, node: &Image, checks: &str) -> String {
     let variables = aws.variables().map(|(name, value)| format!("{name}={value}\n")).concat();
     node.file("/etc/cfn-ready/config.toml", &config).file("/etc/cfn-ready/environment", variables).enable("cfn-ready");
     println!("Its /etc/cfn-ready/config.toml:\n");
-    config.lines().for_each(|line| println!("    {line}"));
+    config.lines().for_each(indent);
     aws.create_waiting_stack(stack);
     println!("\nStack {stack} is {}. The node's console:\n", aws.stack_status(stack));
 
@@ -58,7 +58,7 @@ fn deploy(aws: &Emulator, stack: &str, node: &Image, checks: &str) -> String {
         let whole_lines = console.rfind('\n').map_or(0, |end| end + 1);
         let said =
             console[shown..whole_lines].lines().filter_map(|line| line.split_once("cfn-ready[")?.1.split_once("]: "));
-        said.for_each(|(_, words)| println!("    {words}"));
+        said.for_each(|(_, words)| indent(words));
         shown = whole_lines;
     };
     eventually("the agent ends", || {
@@ -74,4 +74,8 @@ fn deploy(aws: &Emulator, stack: &str, node: &Image, checks: &str) -> String {
 
 fn step(words: &str) {
     println!("\n== {words}\n");
+}
+
+fn indent(line: &str) {
+    println!("{}", format!("    {line}").trim_end());
 }

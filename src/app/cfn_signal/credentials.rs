@@ -5,8 +5,8 @@ use std::path::Path;
 
 use crate::cli::cfn_signal::Options;
 use crate::host::aws::CredentialSource;
+use crate::host::describe;
 use crate::host::files::read_text;
-use crate::host::names::describe;
 use crate::model::Secret;
 
 /// The error is the line for stderr.

@@ -3,13 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use crate::check::Spec;
-use crate::check::unit::{Selector, Subject, Systemd, Unit, Units, load_fault};
+use crate::check::unit::{AGENT_UNIT, Selector, Subject, Systemd, Unit, Units, load_fault};
 use crate::config::Plan;
 use crate::host::bus::BusError;
 use crate::model::text::count;
 use crate::model::{Diagnosis, Grade};
-
-const AGENT: &str = "cfn-ready.service";
 
 pub async fn examine(plan: &Plan) -> Vec<Diagnosis> {
     let selectors = plan.checks.iter().filter_map(|check| match &check.spec {
@@ -24,7 +22,7 @@ pub async fn examine(plan: &Plan) -> Vec<Diagnosis> {
 }
 
 async fn observe(systemd: &Systemd, subjects: &[&Subject]) -> Result<Vec<Diagnosis>, BusError> {
-    let agent = systemd.unit(AGENT).await?;
+    let agent = systemd.unit(AGENT_UNIT).await?;
     // Only a start that lasts as long as the agent holds other units up.
     let mut held = systemd.queue().await?.held;
     held.extend(agent.is_oneshot().then(|| agent.id.clone()));
@@ -94,14 +92,14 @@ fn path_to_agent<'a>(unit: &'a Unit, units: &'a Units, held: &BTreeSet<String>) 
 }
 
 fn judge_agent(agent: &Unit) -> Diagnosis {
-    let diagnosis = |grade, text: &str| Diagnosis::new("agent", grade, format!("{AGENT} {text}"));
-    let enable = format!("systemctl enable {AGENT}");
+    let diagnosis = |grade, text: &str| Diagnosis::new("agent", grade, format!("{AGENT_UNIT} {text}"));
+    let enable = format!("systemctl enable {AGENT_UNIT}");
     match load_fault(agent) {
         Some(_) if agent.load == "not-found" => {
             diagnosis(Grade::Warning, "is not installed, so something else must call `cfn-ready run`")
         }
         Some(fault) => {
-            diagnosis(Grade::Fault, &format!("cannot start: {fault}")).fix(format!("see systemctl status {AGENT}"))
+            diagnosis(Grade::Fault, &format!("cannot start: {fault}")).fix(format!("see systemctl status {AGENT_UNIT}"))
         }
         None if agent.file_state == "enabled" || !agent.wanted_by.is_empty() => diagnosis(Grade::Pass, "is enabled"),
         None if agent.started.is_some() => {

@@ -7,6 +7,7 @@ use super::grpc::{Alarm, Member};
 use super::{EtcdSpec, address, quorum};
 use crate::model::MemberRow;
 use crate::model::duration::show;
+use crate::model::text::{count, cut};
 
 #[derive(Clone, Debug)]
 pub struct Fault {
@@ -93,6 +94,10 @@ impl<'a> Cluster<'a> {
         self.other_voters().filter(|standing| standing.fault.is_none()).count()
     }
 
+    pub fn tally(&self) -> String {
+        format!("{} of {} healthy, quorum {}", self.healthy(), count(self.size(), "voter"), self.quorum())
+    }
+
     /// An address at which commands will work.
     pub fn live_address(&self) -> Option<&'a str> {
         let live = self.voters().filter(|standing| standing.fault.is_none());
@@ -109,7 +114,7 @@ impl<'a> Cluster<'a> {
 
     pub fn rows(&self) -> Vec<MemberRow> {
         let row = |standing: &Standing<'_>| MemberRow {
-            name: crate::model::text::cut(&standing.member.name, 80),
+            name: cut(&standing.member.name, 80),
             id: format!("{:x}", standing.member.id),
             role: if standing.member.is_learner { "learner" } else { "voter" },
             this_member: self.is_this(standing),

@@ -1,22 +1,24 @@
-//! The four levels, the gate, and when FAILURE is withheld. Pure.
+//! The four levels and the gate. Pure.
+
+use url::Url;
 
 use super::answer::{Answer, Evidence, Survey, Trouble};
 use super::cluster::{Cluster, Fault, Standing, fault};
 use super::grpc::{Alarm, Member};
 use super::{EtcdSpec, Level, address, quorum};
-use crate::model::text::{count, nearest, shell_word};
+use crate::model::text::{count, nearest};
 use crate::model::{Finding, State, Steadiness};
 
 pub struct Judgement {
     pub finding: Finding,
-    /// Whether this member said who it is. Only then is `finding.withhold` news.
-    pub member_answered: bool,
+    /// Where this member said who it is. Only then is `finding.withhold` news.
+    pub answered_at: Option<Url>,
 }
 
-struct Judge<'a> {
-    spec: &'a EtcdSpec,
-    survey: &'a Survey,
-    cluster: Option<Cluster<'a>>,
+pub(super) struct Judge<'a> {
+    pub spec: &'a EtcdSpec,
+    pub survey: &'a Survey,
+    pub cluster: Option<Cluster<'a>>,
 }
 
 pub fn judge(spec: &EtcdSpec, survey: &Survey) -> Judgement {
@@ -33,9 +35,8 @@ pub fn judge(spec: &EtcdSpec, survey: &Survey) -> Judgement {
     let term = judge.cluster.as_ref().map_or(terms.map(|view| view.term).max(), |cluster| Some(cluster.view.term));
     finding.steadiness = Steadiness::Observed { epoch: term.unwrap_or_default() };
     judge.annotate(&mut finding);
-    let member_answered =
-        judge.own_answer().is_some_and(|(_, own)| own.view.is_ok() || own.read == Err(Trouble::Learner));
-    Judgement { finding, member_answered }
+    let answered = judge.own_answer().filter(|(_, own)| own.view.is_ok() || own.read == Err(Trouble::Learner));
+    Judgement { finding, answered_at: answered.and_then(|(address, _)| address.parse().ok()) }
 }
 
 /// The reason for a yes, or the finding for a no.
@@ -46,12 +47,12 @@ fn finding_for(subject: &str, fault: &Fault) -> Finding {
 }
 
 impl<'a> Judge<'a> {
-    fn listed(&self) -> impl Iterator<Item = (&'a String, &'a Answer)> {
+    pub fn listed(&self) -> impl Iterator<Item = (&'a String, &'a Answer)> {
         self.spec.endpoints.iter().filter_map(|url| self.survey.answers.get_key_value(&address(url)))
     }
 
     /// This member's answer: from the local endpoint, or from wherever the named member answers.
-    fn own_answer(&self) -> Option<(&'a str, &'a Answer)> {
+    pub fn own_answer(&self) -> Option<(&'a str, &'a Answer)> {
         if let Some(local) = &self.survey.local {
             return self.survey.answers.get_key_value(local).map(|(address, answer)| (address.as_str(), answer));
         }
@@ -153,7 +154,7 @@ impl<'a> Judge<'a> {
             ))
             .into());
         }
-        Ok(format!("this member serves reads and commits; {}", tally(cluster)))
+        Ok(format!("this member serves reads and commits; {}", cluster.tally()))
     }
 
     fn learner(&self) -> Finding {
@@ -188,7 +189,7 @@ impl<'a> Judge<'a> {
     }
 
     /// What `spare` and `all` ask beyond `member`.
-    fn margin(&self, level: Level) -> Verdict {
+    pub fn margin(&self, level: Level) -> Verdict {
         let cluster = self.cluster()?;
         let (voters, healthy, size) = (cluster.size(), cluster.healthy(), self.spec.size.unwrap_or(usize::MAX));
         let holds = |healthy: usize| match level {
@@ -203,7 +204,7 @@ impl<'a> Judge<'a> {
             );
         }
         if holds(healthy) && this_is_healthy {
-            return Ok(format!("this member serves reads and commits; {}", tally(cluster)));
+            return Ok(format!("this member serves reads and commits; {}", cluster.tally()));
         }
         let reason = match level {
             _ if !this_is_healthy => "this member is not healthy at the client URL that it advertises".into(),
@@ -249,71 +250,9 @@ impl<'a> Judge<'a> {
                 let named: Vec<_> = faults().map(|(member, _)| member.label()).collect();
                 let at_fault =
                     if named.is_empty() { String::new() } else { format!("; at fault: {}", named.join(", ")) };
-                Finding::pending(format!("{reason} ({}){at_fault}", tally(cluster)))
+                Finding::pending(format!("{reason} ({}){at_fault}", cluster.tally()))
             }
         }
-    }
-
-    /// The table, the warnings, the next commands, and the case against FAILURE.
-    fn annotate(&self, finding: &mut Finding) {
-        let deciding = self
-            .own_answer()
-            .or_else(|| self.listed().find(|(_, answer)| answer.read.is_ok()).map(|(a, b)| (a.as_str(), b)));
-        if let Some((address, answer)) = deciding.filter(|(_, answer)| answer.evidence != Evidence::Grpc) {
-            let basis =
-                if answer.evidence == Evidence::V2 { "/health and the v2 members API" } else { "/health alone" };
-            finding.warnings.push(format!("weaker evidence: {address} has no gRPC, so this rests on {basis}"));
-        }
-        let surveyed = |cluster: &&Cluster<'_>| self.spec.level != Level::Quorum || cluster.this.is_some();
-        let Some(cluster) = self.cluster.as_ref().filter(surveyed).filter(|_| !self.survey.proxied) else { return };
-        finding.members = cluster.rows();
-        finding.may_fail = cluster.healthy().checked_sub(cluster.quorum());
-        if cluster.size() % 2 == 0 {
-            finding.warnings.push(format!(
-                "an even number of voters: {} tolerate no more failures than {}",
-                cluster.size(),
-                cluster.size() - 1
-            ));
-        }
-        if let Some(no_spare) =
-            self.margin(Level::Spare).err().filter(|_| self.spec.level == Level::Member && finding.is_ready())
-        {
-            finding.warnings.push(no_spare.reason);
-        }
-        let is_gone = |standing: &&Standing<'_>| match standing.answer {
-            Some((_, answer)) => matches!(answer.view, Err(Trouble::Silent(_))),
-            None => standing.member.client_urls.is_empty(),
-        };
-        for (gone, live) in
-            cluster.other_voters().filter(is_gone).filter_map(|gone| Some((gone, cluster.live_address()?)))
-        {
-            finding
-                .next
-                .push(self.etcdctl(live, &format!("member remove {:x}  # if it is gone for good", gone.member.id)));
-        }
-        finding.withhold = self.need(cluster);
-    }
-
-    /// Why the cluster cannot do without this member.
-    fn need(&self, cluster: &Cluster<'_>) -> Option<String> {
-        let (this, own) = (cluster.this?, self.own_answer()?.1.view.as_ref().ok()?);
-        let is_voter = own.cluster == cluster.view.cluster && own.member == this.id && !this.is_learner;
-        let faults = cluster
-            .other_voters()
-            .filter_map(|peer| Some(format!("{} {}", peer.member.label(), peer.fault.as_ref()?.text)));
-        (is_voter && cluster.size() >= 3 && cluster.healthy_others() < cluster.quorum()).then(|| {
-            format!("etcd needs this member for quorum ({}): {}", tally(cluster), faults.collect::<Vec<_>>().join("; "))
-        })
-    }
-
-    fn etcdctl(&self, live: &str, command: &str) -> String {
-        let tls = [("cacert", &self.spec.tls.cacert), ("cert", &self.spec.tls.cert), ("key", &self.spec.tls.key)];
-        let files =
-            tls.into_iter().filter_map(|(flag, path)| Some((flag, path.as_ref()?.to_string_lossy().into_owned())));
-        let user = self.spec.login.iter().map(|login| ("user", login.user.clone()));
-        let flags: String =
-            files.chain(user).map(|(flag, value)| format!(" --{flag} {}", shell_word(&value))).collect();
-        format!("etcdctl --endpoints {}{flags} {command}", shell_word(live))
     }
 }
 
@@ -321,8 +260,4 @@ fn is_proxy(address: &str) -> Finding {
     Finding::unknown(format!(
         "{address} is a proxy or a gateway, whose answer says nothing of this host; use --etcd-require quorum, or name the member with --etcd-member"
     ))
-}
-
-fn tally(cluster: &Cluster<'_>) -> String {
-    format!("{} of {} healthy, quorum {}", cluster.healthy(), count(cluster.size(), "voter"), cluster.quorum())
 }

@@ -1,5 +1,6 @@
 //! `--etcd` and `gate`: whether this member serves, and whether the cluster can do without one.
 
+mod advice;
 mod answer;
 mod cluster;
 mod endpoint;

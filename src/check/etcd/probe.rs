@@ -53,21 +53,20 @@ impl EtcdProbe {
         if let Err(misuse) = self.choose_local().await {
             return *misuse;
         }
-        let stale = self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL);
-        let scraped = self.local.clone().filter(|_| stale && self.spec.level != Level::Quorum);
-        let scraped = scraped.map(|url| self.surveyor.endpoint(&url));
-        let scrape = async { Some(metrics::warnings(scraped.as_ref()?, &self.spec).await) };
-        let (survey, warnings) = tokio::join!(self.surveyor.survey(&self.spec, self.local.as_ref()), scrape);
+        let is_due = self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL)
+            && self.spec.level != Level::Quorum;
+        let local = self.local.as_ref().filter(|_| is_due).map(|url| self.surveyor.endpoint(url));
+        let scrape = async { Some(metrics::warnings(local.as_ref()?, &self.spec).await) };
+        let (survey, mut scraped) = tokio::join!(self.surveyor.survey(&self.spec, self.local.as_ref()), scrape);
 
-        let Judgement { mut finding, member_answered } = judge(&self.spec, &survey);
-        if member_answered {
+        let Judgement { mut finding, answered_at } = judge(&self.spec, &survey);
+        if let Some(url) = answered_at {
             self.withhold = finding.withhold.take();
-            self.metrics = warnings.map(|warnings| (Instant::now(), warnings)).or(self.metrics.take());
-        }
-        if let Some(row) =
-            finding.members.iter().find(|row| row.this_member && self.local.is_none() && row.read.is_some())
-        {
-            self.scrape_named(&survey, &row.id.clone()).await;
+            // A member that `--etcd-member` names is found only by the survey.
+            if is_due && scraped.is_none() {
+                scraped = Some(metrics::warnings(&self.surveyor.endpoint(&url), &self.spec).await);
+            }
+            self.metrics = scraped.map(|warnings| (Instant::now(), warnings)).or(self.metrics.take());
         }
         self.recall_slow_commit(&survey, &mut finding);
         if let Some(bootstrap) = self.spec.bootstrap.clone().filter(|_| !finding.is_ready()) {
@@ -76,19 +75,6 @@ impl EtcdProbe {
         finding.withhold = self.withhold.clone();
         finding.warnings.extend(self.metrics.iter().flat_map(|(_, warnings)| warnings.clone()));
         finding
-    }
-
-    /// A member that `--etcd-member` names is known only after the survey.
-    async fn scrape_named(&mut self, survey: &Survey, id: &str) {
-        let is_it =
-            |answer: &super::answer::Answer| answer.view.as_ref().is_ok_and(|view| format!("{:x}", view.member) == id);
-        let url =
-            survey.answers.iter().find(|(_, answer)| is_it(answer)).and_then(|(address, _)| Url::parse(address).ok());
-        if let Some(url) =
-            url.filter(|_| self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL))
-        {
-            self.metrics = Some((Instant::now(), metrics::warnings(&self.surveyor.endpoint(&url), &self.spec).await));
-        }
     }
 
     /// Finds the only listed endpoint on this host. The same list is often handed to every host.
@@ -145,20 +131,10 @@ impl EtcdProbe {
         let own = here.next().filter(|_| here.next().is_none()).or(only);
         let why_not = match (self.stack_status.as_ref().map(|(_, status)| status.as_deref()), own) {
             (Some(Ok("CREATE_IN_PROGRESS")), Some(url)) => {
-                match knock(
-                    url.host_str().unwrap_or_default(),
-                    url.port_or_known_default().unwrap_or_default(),
-                    READ_LIMIT,
-                )
-                .await
-                {
-                    Ok(()) => {
-                        return Finding::ready(
-                            "this member accepts connections, which is enough while the stack is being created",
-                        );
-                    }
-                    Err(_) => return full,
-                }
+                let (host, port) =
+                    (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
+                let enough = "this member accepts connections, which is enough while the stack is being created";
+                return knock(host, port, READ_LIMIT).await.map_or(full, |()| Finding::ready(enough));
             }
             (Some(Ok("CREATE_IN_PROGRESS")), None) => "it needs exactly one endpoint on this host".into(),
             (Some(Ok(status)), _) => format!("the stack is {status}"),

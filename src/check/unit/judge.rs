@@ -68,9 +68,10 @@ impl Scene<'_> {
     /// Why the unit cannot become ready while the agent runs.
     pub fn deadlock(&self, unit: &Unit) -> Option<String> {
         let held: Vec<_> = self.queue.held.iter().map(String::as_str).collect();
-        let way_out = match held[..] {
-            ["cfn-ready.service"] => "order nothing after cfn-ready.service",
-            _ => "run the agent as its own unit, with `systemctl start --no-block cfn-ready.service`",
+        let way_out = if held.iter().all(|unit| unit.starts_with("cfn-ready")) {
+            "order no checked unit after the agent's"
+        } else {
+            "run the agent as its own unit, with `systemctl start --no-block cfn-ready.service`"
         };
         if self.queue.held.contains(&unit.id) {
             return Some(format!("it waits for this agent, so it cannot finish before the agent ends; {way_out}"));

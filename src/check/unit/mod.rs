@@ -17,7 +17,7 @@ pub use facts::Unit;
 pub use judge::load_fault;
 pub use name::Selector;
 pub use probe::UnitProbe;
-pub use systemd::{Systemd, Units, monotonic_now};
+pub use systemd::{AGENT_UNIT, Systemd, Units, monotonic_now};
 
 use crate::host::journal;
 use crate::model::CheckReport;

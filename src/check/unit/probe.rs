@@ -121,6 +121,10 @@ impl UnitProbe {
         })
     }
 
+    fn note_change(&mut self) {
+        (self.changed_at, self.last_start) = (Instant::now(), None);
+    }
+
     /// Signals come only from the unit's real name.
     fn follow_alias(&mut self, name: &str, unit: &Unit) {
         if unit.id == name || unit.is_group() {
@@ -179,11 +183,5 @@ impl Probe for UnitProbe {
                 self.note_change();
             }
         })
-    }
-}
-
-impl UnitProbe {
-    fn note_change(&mut self) {
-        (self.changed_at, self.last_start) = (Instant::now(), None);
     }
 }

@@ -18,6 +18,9 @@ use crate::host::process::running_systemctls;
 use crate::model::text::nearest;
 
 const MOST_UNITS: usize = 20_000;
+/// The shipped units that run `run` and `check` at boot.
+pub const AGENT_UNIT: &str = "cfn-ready.service";
+const BOOT_CHECK_UNIT: &str = "cfn-ready-boot-check.service";
 
 pub type Units = BTreeMap<String, Unit>;
 
@@ -162,6 +165,8 @@ impl Systemd {
         let is_starting = |unit: &String| jobs.iter().any(|job| job.unit == *unit && !job.waiting);
         let Some(own) = self.own_unit().await?.filter(is_starting) else { return Ok(BTreeSet::new()) };
         let mut held = BTreeSet::from([own.clone()]);
+        // Each would wait for the other's job. The boot check yields, since what follows it may matter to the signal.
+        held.extend(Some(AGENT_UNIT.to_owned()).filter(|agent| own == BOOT_CHECK_UNIT && is_starting(agent)));
         if jobs.iter().any(|job| job.unit != own && !job.waiting) {
             for (pid, _) in running_systemctls().iter().filter(|(_, arguments)| blocks_on(arguments, &own)) {
                 held.extend(self.unit_of(*pid).await?.filter(is_starting));

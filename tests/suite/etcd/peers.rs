@@ -113,7 +113,7 @@ fn an_election_within_the_window_starts_it_again() {
         "check --config /dev/null --format json --etcd {} --stable-for 8 --timeout 60",
         cluster.local()
     ));
-    wait.wait_for_log("is ready");
+    wait.wait_for_log("it must stay so for");
     crate::world::pause(3.0);
     cluster.signal(leader, Signal::SIGTERM);
     let ran = wait.wait().exits(0);

@@ -54,6 +54,22 @@ fn the_boot_check_decides_whether_the_boot_is_complete() {
 
 #[test]
 #[ignore = "needs root and systemd: run `make test`"]
+fn the_boot_check_and_the_agent_do_not_wait_for_each_other() {
+    for (checks, app, effect) in [
+        ("system = true", DAEMON, "stack SUCCESS"),
+        ("units = ['multi-user.target']", DAEMON, "stack SUCCESS"),
+        ("system = true", FAILS, "stack FAILURE"),
+    ] {
+        let (aws, image) = (Aws::start(), Image::new());
+        image.with_agent(&aws, &format!("{checks}\n[check]\nfail-after = 0\n[run]\nfail-after = 0"));
+        image.enabled("app", app).enable("cfn-ready-boot-check");
+        image.power_on().agent_exit();
+        assert_eq!(aws.effects(), [effect], "{checks}");
+    }
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
 fn the_timer_writes_the_prometheus_file_and_a_sick_node_does_not_fail_it() {
     let image = Image::new();
     image.enabled("app", FAILS).enable("cfn-ready-metrics.timer");
