@@ -21,7 +21,7 @@ impl Judge<'_> {
         let Some(cluster) = self.cluster.as_ref().filter(surveyed).filter(|_| !self.survey.proxied) else { return };
         finding.members = cluster.rows();
         finding.may_fail = cluster.healthy().checked_sub(cluster.quorum());
-        if cluster.size() % 2 == 0 {
+        if cluster.size() > 0 && cluster.size() % 2 == 0 {
             finding.warnings.push(format!(
                 "an even number of voters: {} tolerate no more failures than {}",
                 cluster.size(),
