@@ -20,7 +20,7 @@ use crate::model::{CheckReport, Report, Signal, Status, Verdict};
 use crate::signal::{Courier, Dispatch, TargetSpec, heartbeats};
 use crate::wait::Ending;
 
-/// A verdict older than this is looked at again before it is sent.
+/// A verdict is looked at again before every attempt to send it, but for a first one that follows this soon.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 const CONFIG_INTERVAL: Duration = Duration::from_secs(2);
 /// Stack events show no more of a reason.
@@ -47,8 +47,10 @@ pub struct Attempt<'a> {
     watch: Watch,
     courier: Courier,
     pool: Pool,
-    /// The verdict with the findings behind it, and when they were last borne out.
-    verdict: RefCell<Option<(Verdict, Vec<CheckReport>, Instant)>>,
+    /// The verdict, with the findings that last bore it out.
+    verdict: RefCell<Option<(Verdict, Vec<CheckReport>)>>,
+    /// When the wait ended, until the first attempt to send.
+    reached: Cell<Option<Instant>>,
     user_data_trouble: Cell<Option<&'static str>>,
 }
 
@@ -57,8 +59,8 @@ impl<'a> Attempt<'a> {
         let watch = Watch::start(plan, spent);
         let aws = watch.around.aws.clone();
         let (courier, pool) = (Courier::new(plan.delivery.clone(), aws.clone()), Pool::new(plan, aws));
-        let (verdict, user_data_trouble) = Default::default();
-        Attempt { request, loaded, plan, is_broken, watch, courier, pool, verdict, user_data_trouble }
+        let (verdict, reached, user_data_trouble) = Default::default();
+        Attempt { request, loaded, plan, is_broken, watch, courier, pool, verdict, reached, user_data_trouble }
     }
 
     pub async fn carry_out(&self) -> End {
@@ -69,10 +71,8 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn into_report(self) -> Report {
-        let (verdict, checks) = match self.verdict.take() {
-            Some((verdict, checks, _)) => (verdict, checks),
-            None => (Verdict::Unknown, self.watch.waiter.standings()),
-        };
+        let (verdict, checks) =
+            self.verdict.take().unwrap_or_else(|| (Verdict::Unknown, self.watch.waiter.standings()));
         let user_data = self.user_data_trouble.get().map(|trouble| {
             format!("cloud-init's user data {trouble} and is not among the checks; add --unit {USER_DATA_UNIT}")
         });
@@ -86,6 +86,7 @@ impl<'a> Attempt<'a> {
                 Ok(verdict) => verdict,
                 Err(end) => return end,
             };
+            self.reached.set(Some(Instant::now()));
             let (checks, after) = (self.stand_by(verdict), show(self.watch.waiter.elapsed()));
             // This line reaches the console before a rollback can take the instance away.
             let status = if verdict == Verdict::Ready {
@@ -139,7 +140,7 @@ impl<'a> Attempt<'a> {
 
     fn stand_by(&self, verdict: Verdict) -> Vec<CheckReport> {
         let checks = self.watch.waiter.standings();
-        self.verdict.replace(Some((verdict, checks.clone(), Instant::now())));
+        self.verdict.replace(Some((verdict, checks.clone())));
         checks
     }
 
@@ -149,7 +150,7 @@ impl<'a> Attempt<'a> {
             return Err(Some(End::Warm));
         }
         let (waiter, is_ready) = (&self.watch.waiter, verdict == Verdict::Ready);
-        let is_fresh = self.verdict.borrow().as_ref().is_some_and(|(_, _, since)| since.elapsed() < FRESH_FOR);
+        let is_fresh = self.reached.take().is_some_and(|reached| reached.elapsed() < FRESH_FOR);
         if !(is_fresh && waiter.still_says(verdict)) {
             if !waiter.confirm(is_ready).await {
                 return Err(None);
