@@ -20,7 +20,7 @@ fn what_passes_by_hand_passes_inside_the_sandbox() {
     let (cert, key) = pki.issue("client");
     let config = format!(
         "[file.tmp]\npath = '/tmp/done'\n[file.home]\npath = '/root/done'\n[file.device]\npath = '/dev/full'\n\
-         [command.writes]\nrun = 'echo x >/tmp/x && echo x >/root/x && echo x >/var/tmp/x && head -c1 /dev/zero'\n\
+         [command.writes]\nrun = 'echo x >/tmp/x && echo x >/root/x && test $HOME = /root && echo x >/var/tmp/x && head -c1 /dev/zero'\n\
          [command.looks]\nrun = 'systemctl is-active app && journalctl --quiet --boot --no-pager --output=json --lines 30 --unit=app | grep MESSAGE && grep -q sleep /proc/*/comm'\n\
          [command.as-user]\nrun = 'setpriv --reuid 65534 --regid 65534 --clear-groups id -u | grep 65534'\n\
          [http.keys]\nurl = '{}'\ncacert = '/etc/etcd/ca'\ncert = '/etc/etcd/cert'\nkey = '/etc/etcd/key'\n\
@@ -33,7 +33,7 @@ fn what_passes_by_hand_passes_inside_the_sandbox() {
         .for_each(|(name, path)| _ = image.file(&format!("/etc/etcd/{name}"), std::fs::read(path).unwrap()));
     let boot = image.boot();
     // The keys belong to etcd's own user, and to nobody else.
-    boot.shell("chown -R 65534 /etc/etcd; chmod -R go= /etc/etcd; touch /tmp/done /root/done; cfn-ready check");
+    boot.shell("chown -R 65534 /etc/etcd; chmod -R go= /etc/etcd; touch /tmp/done /root/done; HOME=/root cfn-ready check");
     assert_eq!(boot.agent_exit(), 0, "{}", boot.console());
 }
 
