@@ -195,7 +195,9 @@ impl Events {
             match header.member().map(|member| member.as_str()) {
                 Some("PropertiesChanged") => {
                     let units = self.units.borrow();
-                    header.path().and_then(|path| units.get(path.as_str())).map(|unit| unit.send_replace(()));
+                    if let Some(unit) = header.path().and_then(|path| units.get(path.as_str())) {
+                        unit.send_replace(());
+                    }
                 }
                 Some("JobRemoved") => self.remember_job(&signal),
                 Some("Reloading" | "UnitFilesChanged") => self.wake_all_units(),

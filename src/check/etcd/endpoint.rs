@@ -3,9 +3,11 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::pin::pin;
+use std::rc::Rc;
 use std::time::Duration;
 
 use prost::Message;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout};
 use url::Url;
 
@@ -26,8 +28,10 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(1);
 /// Far above the largest sensible cluster.
 const MOST_MEMBERS: usize = 64;
 
-/// The last measured commit of each member, by cluster id and member id. A member may have several addresses.
-pub type Commits = RefCell<HashMap<(u64, u64), (Instant, Commit)>>;
+/// The last measured commit of each member, by cluster id and member id. A member's addresses share one measurement:
+/// of two, the quick one would hide a disk that stalls now and then.
+pub type Commits = RefCell<HashMap<(u64, u64), Rc<Mutex<Option<Measured>>>>>;
+type Measured = (Instant, Result<Commit, Trouble>);
 
 pub struct Endpoint {
     pub url: Url,
@@ -150,16 +154,22 @@ impl Endpoint {
 
     /// Listing the alarms goes through raft and the WAL, so it measures a commit without writing a key.
     async fn commit(&self, spec: &EtcdSpec, view: &View, commits: &Commits) -> Result<Commit, Trouble> {
-        let member = (view.cluster, view.member);
-        if let Some((_, commit)) = commits.borrow().get(&member).filter(|(when, _)| when.elapsed() < COMMIT_INTERVAL) {
-            return Ok(commit.clone());
+        let is_recent = |(when, _): &Measured| when.elapsed() < COMMIT_INTERVAL;
+        let is_in_use = |slot: &Rc<Mutex<Option<Measured>>>| {
+            Rc::strong_count(slot) > 1 || slot.try_lock().is_ok_and(|last| last.as_ref().is_some_and(is_recent))
+        };
+        commits.borrow_mut().retain(|_, slot| is_in_use(slot));
+        let slot = commits.borrow_mut().entry((view.cluster, view.member)).or_default().clone();
+        let mut last = slot.lock().await;
+        if let Some((_, commit)) = last.clone().filter(is_recent) {
+            return commit;
         }
         let began = Instant::now();
-        let Alarms { alarms } = self.call(spec, "Maintenance/Alarm", &(), COMMIT_PATIENCE).await?;
-        let commit = Commit { took: began.elapsed(), alarms };
-        commits.borrow_mut().retain(|_, (when, _)| when.elapsed() < COMMIT_INTERVAL);
-        commits.borrow_mut().insert(member, (Instant::now(), commit.clone()));
-        Ok(commit)
+        let listed = self.call(spec, "Maintenance/Alarm", &(), COMMIT_PATIENCE).await;
+        let commit = listed.map(|Alarms { alarms }| Commit { took: began.elapsed(), alarms });
+        // Another address of the member may let us in.
+        *last = (!matches!(commit, Err(Trouble::Denied(_)))).then(|| (Instant::now(), commit.clone()));
+        commit
     }
 
     /// Optional: some releases give it to root alone.

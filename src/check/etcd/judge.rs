@@ -39,8 +39,9 @@ pub fn judge(spec: &EtcdSpec, survey: &Survey) -> Judgement {
     Judgement { finding, answered_at: answered.and_then(|(address, _)| address.parse().ok()) }
 }
 
+type No = Box<Finding>;
 /// The reason for a yes, or the finding for a no.
-type Verdict = Result<String, Box<Finding>>;
+type Verdict = Result<String, No>;
 
 fn finding_for(subject: &str, fault: &Fault) -> Finding {
     Finding::new(if fault.is_denial { State::Unknown } else { State::Pending }, format!("{subject} {}", fault.text))
@@ -91,13 +92,13 @@ impl<'a> Judge<'a> {
         first
     }
 
-    fn cluster(&self) -> Result<&Cluster<'a>, Finding> {
-        self.cluster.as_ref().ok_or_else(|| self.no_listed_endpoint_helps("cannot list the members"))
+    fn cluster(&self) -> Result<&Cluster<'a>, No> {
+        self.cluster.as_ref().ok_or_else(|| self.no_listed_endpoint_helps("cannot list the members").into())
     }
 
-    fn this(&self) -> Result<&'a Member, Finding> {
+    fn this(&self) -> Result<&'a Member, No> {
         let cluster = self.cluster()?;
-        cluster.this.ok_or_else(|| match (&self.spec.member, self.own_answer()) {
+        let why_not = || match (&self.spec.member, self.own_answer()) {
             (Some(wanted), _) => {
                 let names = cluster.view.members.iter().map(|member| member.name.as_str());
                 let hint = nearest(wanted, names).map(|name| format!("; did you mean {name}?")).unwrap_or_default();
@@ -114,7 +115,8 @@ impl<'a> Judge<'a> {
             (None, _) => Finding::pending(
                 "this member does not answer, and no member's peer URL is on this host; give --etcd-member",
             ),
-        })
+        };
+        cluster.this.ok_or_else(|| why_not().into())
     }
 
     fn member(&self) -> Verdict {
@@ -175,7 +177,7 @@ impl<'a> Judge<'a> {
         .into())
     }
 
-    fn no_alarm(&self, cluster: &Cluster<'_>, alarms: Vec<&Alarm>) -> Result<(), Finding> {
+    fn no_alarm(&self, cluster: &Cluster<'_>, alarms: Vec<&Alarm>) -> Result<(), No> {
         let is_own = |alarm: &Alarm| cluster.this.is_some_and(|this| this.id == alarm.member_id);
         let Some(alarm) = alarms.into_iter().max_by_key(|alarm| is_own(alarm)) else { return Ok(()) };
         let raiser = cluster.view.members.iter().find(|member| member.id == alarm.member_id);
@@ -185,7 +187,7 @@ impl<'a> Judge<'a> {
         if let Some(live) = cluster.live_address().filter(|_| alarm.kind == Alarm::NOSPACE) {
             finding = finding.then_run(self.etcdctl(live, "alarm disarm  # after compact and defrag"));
         }
-        Err(finding)
+        Err(finding.into())
     }
 
     /// What `spare` and `all` ask beyond `member`.

@@ -77,7 +77,26 @@ fn a_steadily_slow_disk_is_named_with_its_time_and_stays_a_warning() {
 #[test]
 #[ignore = "needs root, etcd and strace: run `make test`"]
 fn a_disk_that_stalls_now_and_then_passes_no_window() {
-    let cluster = Cluster::start(1);
-    let _tracer = cluster.slow_disk(0, 1_700_000, "1+2");
+    // Not a lone member, which in 3.2 answers before its fsync.
+    let cluster = Cluster::start(3);
+    let slow = (cluster.leader() + 1) % 3;
+    cluster.members[slow].host.move_in();
+    let _tracer = cluster.slow_disk(slow, 1_700_000, "1+2");
     check(&cluster, "--stable-for 10 --timeout 12").exits(1).says("slow commit");
+}
+
+#[test]
+#[ignore = "needs root, etcd and strace: run `make test`"]
+fn a_member_with_two_addresses_has_its_commit_measured_once() {
+    let cluster = Cluster::start(1);
+    let raft_index = || {
+        let status: serde_json::Value = serde_json::from_str(&cluster.ctl(0, "endpoint status -w json")).unwrap();
+        status[0]["Status"]["raftIndex"].as_u64().unwrap()
+    };
+    // Once it has set the cluster's version, etcd adds no entry by itself.
+    crate::world::pause(2.0);
+    let before = raft_index();
+    let _tracer = cluster.slow_disk(0, 200_000, "1+");
+    check(&cluster, "").exits(0);
+    assert_eq!(raft_index() - before, 1);
 }

@@ -33,7 +33,9 @@ fn what_passes_by_hand_passes_inside_the_sandbox() {
         .for_each(|(name, path)| _ = image.file(&format!("/etc/etcd/{name}"), std::fs::read(path).unwrap()));
     let boot = image.boot();
     // The keys belong to etcd's own user, and to nobody else.
-    boot.shell("chown -R 65534 /etc/etcd; chmod -R go= /etc/etcd; touch /tmp/done /root/done; HOME=/root cfn-ready check");
+    boot.shell(
+        "chown -R 65534 /etc/etcd; chmod -R go= /etc/etcd; touch /tmp/done /root/done; HOME=/root cfn-ready check",
+    );
     assert_eq!(boot.agent_exit(), 0, "{}", boot.console());
 }
 
