@@ -1,12 +1,10 @@
 //! `check` and `gate`: one wait and its report. They differ only in their plan.
 
-use std::time::Duration;
-
 use tracing::level_filters::LevelFilter;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::Loaded;
-use super::watch::{STOPPING, Watch, misuse};
+use super::watch::{Earlier, STOPPING, Watch, misuse};
 use super::{console, exit, log};
 use crate::check::unit::quote_journal;
 use crate::cli::native::Request;
@@ -27,7 +25,7 @@ pub async fn main(request: &Request) -> u8 {
         (false, true) => LevelFilter::ERROR,
         (false, false) => LevelFilter::INFO,
     });
-    let watch = Watch::start(&plan, Duration::ZERO);
+    let watch = Watch::start(&plan, &Earlier::default());
     let wait = async {
         tokio::select! {
             ending = watch.waiter.finish() => ending,

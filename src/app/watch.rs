@@ -18,6 +18,14 @@ use crate::wait::{Check, Role, Waiter};
 
 pub const STOPPING: &str = "the system is shutting down";
 
+/// What the waits before this one leave to it, when `run` starts over.
+#[derive(Default)]
+pub struct Earlier {
+    /// The part of the timeout that is gone.
+    pub spent: Duration,
+    pub withhold: Option<String>,
+}
+
 pub struct Watch {
     pub waiter: Waiter,
     pub around: Surroundings,
@@ -25,11 +33,14 @@ pub struct Watch {
 }
 
 impl Watch {
-    /// `spent` is the part of the timeout that earlier starts have used.
-    pub fn start(plan: &Plan, spent: Duration) -> Watch {
-        let timing = Timing { timeout: plan.timing.timeout.saturating_sub(spent), ..plan.timing };
-        let around =
-            Surroundings { systemd: Rc::default(), aws: Rc::new(aws_for(plan)), stable_for: timing.stable_for };
+    pub fn start(plan: &Plan, earlier: &Earlier) -> Watch {
+        let timing = Timing { timeout: plan.timing.timeout.saturating_sub(earlier.spent), ..plan.timing };
+        let around = Surroundings {
+            systemd: Rc::default(),
+            aws: Rc::new(aws_for(plan)),
+            stable_for: timing.stable_for,
+            withhold: earlier.withhold.clone(),
+        };
         let check = |check: &CheckSpec| Check {
             name: check.name.clone(),
             role: Role { advisory: check.advisory, guards: check.spec.guards() },

@@ -46,6 +46,8 @@ pub struct Surroundings {
     pub systemd: Rc<unit::Systemd>,
     pub aws: Rc<Aws>,
     pub stable_for: Duration,
+    /// The case against FAILURE that an earlier wait of this process had.
+    pub withhold: Option<String>,
 }
 
 impl Spec {
@@ -53,7 +55,7 @@ impl Spec {
         let lost = |reason| Box::new(Fixed(Finding::broken(reason).with_finality(Finality::Final)));
         match self.clone() {
             Spec::Unit(spec) => Box::new(unit::UnitProbe::new(spec, around.systemd.clone(), around.stable_for)),
-            Spec::Etcd(spec) => Box::new(etcd::EtcdProbe::new(spec, around.aws.clone())),
+            Spec::Etcd(spec) => Box::new(etcd::EtcdProbe::new(spec, around.aws.clone(), around.withhold.clone())),
             Spec::Http(spec) => Box::new(http::HttpProbe::new(spec)),
             Spec::Tcp(spec) => Box::new(spec),
             Spec::File(spec) => Box::new(file::FileProbe::new(spec)),

@@ -172,6 +172,7 @@ pub fn etcd(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, Con
         bootstrap: view.is_on("bootstrap").then(|| Bootstrap { stack: settings.view(Table::Signal).text("stack") }),
         tls,
         login: login(view)?,
+        guards: purpose == Purpose::Run,
     };
     if purpose != Purpose::Gate {
         return Ok(vec![CheckSpec { advisory: view.is_on("advisory"), ..check("etcd", Spec::Etcd(spec)) }]);

@@ -75,6 +75,8 @@ fn syntax_hint(line: &str) -> &'static str {
         "; the line has a no-break or invisible space"
     } else if line.trim_start().starts_with([';', '/']) {
         "; a comment starts with #"
+    } else if line.trim_start().starts_with("```") {
+        "; remove this Markdown fence"
     } else if is_like_yaml {
         "; the file is TOML: key = \"value\""
     } else {

@@ -79,7 +79,11 @@ impl Plan {
 
     /// `run`'s plan when a file does not load: FAILURE at once, unless etcd, as far as it is known, withholds it.
     pub fn failing(settings: &Settings, cause: String) -> Result<Plan, ConfigError> {
-        let guards = checks::etcd(settings, Purpose::Run).unwrap_or_default().into_iter();
+        // The error may be in the very keys that etcd can often be asked without.
+        let doubtful: [&[&str]; 4] = [&[], &["user", "password-file"], &["key"], &["user", "password-file", "key"]];
+        let guards =
+            doubtful.iter().find_map(|keys| checks::etcd(&settings.without(Table::Etcd, keys), Purpose::Run).ok());
+        let guards = guards.into_iter().flatten();
         let failure = CheckSpec { name: "config".into(), advisory: false, spec: Spec::Unloadable(cause) };
         let checks = [failure].into_iter().chain(guards.map(|guard| CheckSpec { advisory: true, ..guard }));
         Plan::around(checks.collect(), settings, Purpose::Run)

@@ -117,7 +117,7 @@ pub struct Settings {
 
 impl Settings {
     /// Defaults, etcdctl's variables, files, flags. A file that has errors adds only what keeps its FAILURE
-    /// from doing harm: the etcd settings, which may withhold it, and `dry-run`.
+    /// from doing harm: the etcd settings, which may withhold it, `dry-run`, and what finds the record.
     pub fn merge(
         variable: impl Fn(&str) -> Option<String>,
         files: &[File],
@@ -127,7 +127,9 @@ impl Settings {
         super::plan::defaults().chain(etcdctl_settings(variable)).for_each(|setting| merged.add(setting));
         for file in files {
             let content = file.parse();
-            let is_safe = |setting: &Setting| setting.section.table == Table::Etcd || setting.key.name == "dry-run";
+            let is_safe = |setting: &Setting| {
+                setting.section.table == Table::Etcd || matches!(setting.key.name, "dry-run" | "state-dir" | "id")
+            };
             let is_whole = content.errors.is_empty();
             for (section, source) in content.sections.into_iter().filter(|_| is_whole) {
                 merged.open(section, source);
@@ -151,6 +153,14 @@ impl Settings {
             _ => settings.retain(|old| old.key.name != new.key.name),
         }
         settings.push(new);
+    }
+
+    pub(super) fn without(&self, table: Table, keys: &[&str]) -> Settings {
+        let mut rest = self.clone();
+        if let Some(values) = rest.sections.get_mut(&table.into()) {
+            values.settings.retain(|setting| !keys.contains(&setting.key.name));
+        }
+        rest
     }
 
     pub(super) fn view(&self, section: impl Into<Section>) -> View<'_> {

@@ -28,6 +28,8 @@ struct Errand {
     /// The part of the budget that is gone. Time spent waiting for the checks again does not count.
     spent: Cell<Duration>,
     due: Cell<Option<Instant>>,
+    /// A FAILURE went out, and may have taken effect even if no reply came.
+    sent_failure: Cell<bool>,
     report: RefCell<Option<SignalReport>>,
 }
 
@@ -48,6 +50,7 @@ impl Courier {
             retry: RefCell::new(Retry::new(spec.budget)),
             spent: Cell::default(),
             due: Cell::new(None),
+            sent_failure: Cell::new(false),
             report: RefCell::new(None),
         };
         let (errands, record) = (spec.targets.iter().map(errand).collect(), Record::new(spec.state_dir.clone()));
@@ -89,6 +92,10 @@ impl Courier {
             let addresses = join_all(due.iter().map(|errand| errand.resolve())).await;
             let needs_lock =
                 !self.spec.dry_run && addresses.iter().zip(&due).any(|(a, e)| a.is_ok() && !e.target.is_hook());
+            // With `--id`, nothing else may have asked which instance this is, and the record must know.
+            if needs_lock {
+                let _ = self.aws.metadata.identity().await;
+            }
             let _lock = if needs_lock { self.or_warn(self.record.lock().await) } else { None };
             let mut round: Vec<_> =
                 due.into_iter().zip(addresses).filter(|(errand, _)| !self.is_settled(errand)).collect();
@@ -100,6 +107,10 @@ impl Courier {
             let mut dispatch = current().await?;
             if round.iter().any(|(_, address)| address.is_ok()) && self.tag_failure(&dispatch).await {
                 dispatch = current().await?;
+            }
+            if let Some(need) = dispatch.withhold.as_ref().filter(|_| status == Status::Failure) {
+                self.withhold(need);
+                return Ok(());
             }
             let attempts = round.iter().map(|(errand, address)| self.attempt(errand, address, &dispatch));
             let errors = join_all(attempts).await;
@@ -116,6 +127,15 @@ impl Courier {
         self.errands.iter().any(|errand| errand.target.is_hook() && errand.report.borrow().is_none())
     }
 
+    /// Whether the hook has taken an ABANDON, after which the instance is terminated whatever its checks say.
+    pub fn has_abandoned(&self) -> bool {
+        let is_abandon =
+            |report: &SignalReport| (report.status, report.outcome) == (Status::Failure, Outcome::Accepted);
+        self.errands
+            .iter()
+            .any(|errand| errand.target.is_hook() && errand.report.borrow().as_ref().is_some_and(is_abandon))
+    }
+
     pub fn reports(&self) -> Vec<SignalReport> {
         self.errands.iter().filter_map(|errand| errand.report.borrow().clone()).collect()
     }
@@ -124,21 +144,35 @@ impl Courier {
         self.warnings.borrow().clone()
     }
 
-    /// The hook goes first. An instance whose hook stays open is terminated later, so it has no SUCCESS to give.
+    /// The hook goes first. An instance whose hook does not continue is terminated, so it has no SUCCESS to give.
     fn open_errands(&self, status: Status) -> Vec<&Errand> {
         let open = self.errands.iter().filter(|errand| errand.report.borrow().is_none());
         for hook in self.errands.iter().filter(|errand| errand.target.is_hook()) {
-            match hook.report.borrow().as_ref().map(|report| report.outcome) {
+            let outcome = match hook.report.borrow().as_ref().map(|report| (report.status, report.outcome)) {
                 None if status == Status::Success || hook.due.get().is_none() => return vec![hook],
-                Some(outcome @ (Outcome::Undelivered | Outcome::Refused)) if status == Status::Success => {
-                    for errand in open.clone().filter(|errand| !self.is_settled(errand)) {
-                        errand.close(status, outcome, format!("not sent, since {} is not completed", hook.name()));
-                    }
-                }
-                _ => {}
+                _ if status == Status::Failure => continue,
+                Some((_, outcome @ (Outcome::Undelivered | Outcome::Refused))) => outcome,
+                // An ABANDON whose reply was lost leaves nothing waiting.
+                Some((_, Outcome::NotWaiting)) if hook.sent_failure.get() => Outcome::Refused,
+                _ => continue,
+            };
+            for errand in open.clone().filter(|errand| !self.is_settled(errand)) {
+                errand.close(status, outcome, format!("not sent, since {} has not taken a CONTINUE", hook.name()));
             }
         }
         open.collect()
+    }
+
+    /// From all targets at once, so that none is left open for a later verdict.
+    fn withhold(&self, need: &str) {
+        for errand in self.errands.iter().filter(|errand| errand.report.borrow().is_none() && !self.is_settled(errand))
+        {
+            errand.close(
+                Status::Failure,
+                Outcome::Withheld,
+                format!("it would get this instance terminated, and {need}"),
+            );
+        }
     }
 
     fn instance(&self) -> Option<&str> {
@@ -171,15 +205,12 @@ impl Courier {
         dispatch: &Dispatch,
     ) -> Result<(), AwsError> {
         let (signal, status) = (&dispatch.signal, dispatch.signal.status);
-        if let Some(need) = dispatch.withhold.clone().filter(|_| status == Status::Failure) {
-            errand.close(status, Outcome::Withheld, format!("it would get this instance terminated, and {need}"));
-            return Ok(());
-        }
         let address = address.as_ref().map_err(AwsError::clone)?;
         if self.spec.dry_run {
             errand.close(status, Outcome::DryRun, errand.target.describe(address, signal).await?);
             return Ok(());
         }
+        errand.sent_failure.set(errand.sent_failure.get() || status == Status::Failure);
         let receipt = errand.target.send(address, signal).await?;
         if !errand.target.is_hook() {
             self.or_warn(self.record.keep(address, self.instance(), status, &receipt));

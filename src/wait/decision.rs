@@ -129,6 +129,11 @@ impl Decision {
         now < self.timing.timeout && !self.deciding().any(|(_, track)| fails(track))
     }
 
+    /// Whether every check that can withhold FAILURE has been looked at.
+    pub fn has_heard_guards(&self) -> bool {
+        self.tracks.iter().all(|track| !track.role.guards || track.last.is_some())
+    }
+
     /// Each check as it stands, and for how long. One whose window is still running is pending.
     pub fn standings(&self, now: Duration) -> impl Iterator<Item = (Finding, Duration)> {
         self.tracks.iter().map(move |track| (track.standing(now), now.saturating_sub(track.since)))
@@ -168,10 +173,9 @@ impl Decision {
     fn failed(&self, agenda: &mut Agenda) -> Option<Ending> {
         let moment = [self.final_failure(agenda), self.lasting_failure(agenda), self.missed_deadline(agenda)];
         let moment = moment.into_iter().flatten().min()?.max(self.fresh_from);
-        let guarded = self.tracks.iter().all(|track| !track.role.guards || track.last.is_some());
         let stale = |track: &Track| track.role.guards || !track.role.advisory;
         let fresh = self.all_seen_since(self.fresh_from, |track| track.last.is_some() && stale(track), agenda);
-        if !(self.context_seen_since(moment, agenda) && guarded && fresh) {
+        if !(self.context_seen_since(moment, agenda) && self.has_heard_guards() && fresh) {
             return None;
         }
         if self.findings().any(|finding| matches!(finding.finality, Finality::Misuse { .. })) {

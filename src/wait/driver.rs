@@ -105,6 +105,10 @@ impl Waiter {
         self.shared.looked.notify_one();
     }
 
+    pub fn has_heard_guards(&self) -> bool {
+        self.shared.decision.borrow().has_heard_guards()
+    }
+
     pub fn elapsed(&self) -> Duration {
         self.shared.started.elapsed()
     }

@@ -55,6 +55,7 @@ fn an_error_names_the_file_the_line_and_the_cause() {
         ("[run]\ntimeout = 'soon'", "c.toml:2: `timeout`: `soon` is not a duration"),
         ("[run]\ntimeout = 12m", "c.toml:2: "),
         ("units = [\u{201c}a\u{201d}]", "typographic quotes"),
+        ("```toml\nunits = ['a']\n```", "Markdown fence"),
         ("units:\n  - a", "the file is TOML"),
         ("units = ['a']\nunits = ['b']", "c.toml:2: duplicate key"),
         ("units = ['a, b']", "give each unit by itself"),
@@ -190,4 +191,27 @@ fn a_configuration_from_a_pipe_is_read_once() {
     let script = "printf '[file.root]\\npath = \"/\"' | \"$0\" \"$@\" --config /dev/stdin";
     let piped = aws.agent().through(["sh", "-c", script, crate::world::binary().to_str().unwrap()]);
     piped.run(&aws.run_line("")).exits(0).signals(&["SUCCESS accepted"]);
+}
+
+#[test]
+fn a_file_that_is_mended_before_its_failure_arrives_is_obeyed() {
+    let aws = Aws::start();
+    aws.always("SignalResource", [crate::world::Reply::text(503, "")]);
+    let mut run = aws.spawn(&format!("--config {}", aws.disk.write("c.toml", "[file.root]\npa")));
+    run.wait_for_log("trying again");
+    aws.disk.write("c.toml", "[file.root]\npath = '/'");
+    run.wait_for_log("starting over");
+    aws.first("SignalResource", []);
+    run.wait().exits(0);
+    assert_eq!(aws.effects(), ["stack SUCCESS"]);
+}
+
+#[test]
+fn a_file_that_breaks_after_a_success_still_finds_its_record() {
+    let aws = Aws::start();
+    let good = "[signal]\nstate-dir = 'state'\nid = 'fixed'";
+    let line = format!("run --exit-code 0 --format json --config {}", aws.disk.write("c.toml", good));
+    aws.agent().run(&line).exits(0);
+    aws.disk.write("c.toml", format!("unit = ['typo']\n{good}"));
+    aws.agent().run(&line).exits(2).signals(&["SUCCESS already-sent"]);
 }

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::warm_pool::Pool;
 use crate::app::loaded::Loaded;
-use crate::app::watch::Watch;
+use crate::app::watch::{Earlier, Watch};
 use crate::check::Spec;
 use crate::check::unit::USER_DATA_UNIT;
 use crate::cli::native::Request;
@@ -42,8 +42,8 @@ pub struct Attempt<'a> {
     request: &'a Request,
     loaded: &'a Loaded,
     plan: &'a Plan,
-    /// The plan only fails, so a file that changes again changes nothing.
-    is_broken: bool,
+    /// No change of the files ends this attempt.
+    is_last: bool,
     watch: Watch,
     courier: Courier,
     pool: Pool,
@@ -55,12 +55,12 @@ pub struct Attempt<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    pub fn start(request: &'a Request, loaded: &'a Loaded, plan: &'a Plan, spent: Duration, is_broken: bool) -> Self {
-        let watch = Watch::start(plan, spent);
+    pub fn start(request: &'a Request, loaded: &'a Loaded, plan: &'a Plan, earlier: &Earlier, is_last: bool) -> Self {
+        let watch = Watch::start(plan, earlier);
         let aws = watch.around.aws.clone();
         let (courier, pool) = (Courier::new(plan.delivery.clone(), aws.clone()), Pool::new(plan, aws));
         let (verdict, reached, user_data_trouble) = Default::default();
-        Attempt { request, loaded, plan, is_broken, watch, courier, pool, verdict, reached, user_data_trouble }
+        Attempt { request, loaded, plan, is_last, watch, courier, pool, verdict, reached, user_data_trouble }
     }
 
     pub async fn carry_out(&self) -> End {
@@ -135,7 +135,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn has_changed(&self) -> bool {
-        !self.is_broken && Loaded::read(self.request, Some(self.loaded)).files != self.loaded.files
+        !self.is_last && Loaded::read(self.request, Some(self.loaded)).files != self.loaded.files
     }
 
     fn stand_by(&self, verdict: Verdict) -> Vec<CheckReport> {
@@ -146,24 +146,34 @@ impl<'a> Attempt<'a> {
 
     /// What to send now. The error is `None` where the checks no longer bear the verdict out.
     async fn dispatch(&self, verdict: Verdict, status: Status) -> Result<Dispatch, Option<End>> {
+        if !self.courier.has_abandoned() {
+            self.confirm(verdict).await?;
+        }
+        let grounds = self.verdict.borrow().as_ref().map(|(_, checks)| Report::awaited(checks)).unwrap_or_default();
+        let signal = Signal { status, reason: cut(&printable(&grounds), LONGEST_REASON), data: String::new() };
+        Ok(Dispatch { signal, withhold: self.withhold() })
+    }
+
+    /// Why etcd needs this member, as of its last answer.
+    pub fn withhold(&self) -> Option<String> {
+        if !self.watch.waiter.has_heard_guards() {
+            return self.watch.around.withhold.clone();
+        }
+        self.watch.waiter.standings().into_iter().find_map(|check| check.finding.withhold)
+    }
+
+    async fn confirm(&self, verdict: Verdict) -> Result<(), Option<End>> {
         if self.pool.is_warm().await {
             return Err(Some(End::Warm));
         }
-        let (waiter, is_ready) = (&self.watch.waiter, verdict == Verdict::Ready);
         let is_fresh = self.reached.take().is_some_and(|reached| reached.elapsed() < FRESH_FOR);
-        if !(is_fresh && waiter.still_says(verdict)) {
-            if !waiter.confirm(is_ready).await {
+        if !(is_fresh && self.watch.waiter.still_says(verdict)) {
+            if !self.watch.waiter.confirm(verdict == Verdict::Ready).await {
                 return Err(None);
             }
             self.stand_by(verdict);
         }
-        if self.has_changed() {
-            return Err(Some(End::Changed));
-        }
-        let checks = waiter.standings();
-        let reason = if is_ready { String::new() } else { cut(&printable(&Report::awaited(&checks)), LONGEST_REASON) };
-        let withhold = checks.into_iter().find_map(|check| check.finding.withhold);
-        Ok(Dispatch { signal: Signal { status, reason, data: String::new() }, withhold })
+        if self.has_changed() { Err(Some(End::Changed)) } else { Ok(()) }
     }
 
     async fn keep_hook_open(&self) -> Infallible {

@@ -11,7 +11,7 @@ use tracing::level_filters::LevelFilter;
 use self::attempt::{Attempt, End};
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::Loaded;
-use super::watch::{STOPPING, misuse};
+use super::watch::{Earlier, STOPPING, misuse};
 use super::{console, exit, log};
 use crate::check::unit::quote_journal;
 use crate::cli::native::Request;
@@ -29,13 +29,17 @@ pub async fn main(request: &Request) -> u8 {
     log::start(if request.verbose { LevelFilter::DEBUG } else { LevelFilter::INFO });
     let mut loaded = Loaded::read(request, None);
     let (mut began, mut late_starts, mut signals) = (Instant::now(), 0, Vec::new());
+    let mut withhold = None;
     loop {
-        let (plan, is_broken) = match plan(request, &loaded, late_starts > MOST_LATE_STARTS) {
+        let keeps_changing = late_starts > MOST_LATE_STARTS;
+        let (plan, is_broken) = match plan(request, &loaded, keeps_changing) {
             Ok(planned) => planned,
             Err(errors) => return exit::with_errors(request, &errors),
         };
-        let attempt = Attempt::start(request, &loaded, &plan, began.elapsed(), is_broken);
+        let attempt =
+            Attempt::start(request, &loaded, &plan, &Earlier { spent: began.elapsed(), withhold }, keeps_changing);
         let end = interrupt.or(attempt.carry_out()).await;
+        withhold = attempt.withhold();
         let mut report = attempt.into_report();
         signals.append(&mut report.signals);
         let goes_on = match end {

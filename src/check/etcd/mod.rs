@@ -60,6 +60,8 @@ pub struct EtcdSpec {
     pub bootstrap: Option<Bootstrap>,
     pub tls: Tls,
     pub login: Option<Login>,
+    /// Whether a FAILURE may follow, which the answer can withhold.
+    pub guards: bool,
 }
 
 /// A URL as members are told apart by, and as reports show it.

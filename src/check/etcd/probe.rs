@@ -35,23 +35,14 @@ pub struct EtcdProbe {
 }
 
 impl EtcdProbe {
-    pub fn new(spec: EtcdSpec, aws: Rc<Aws>) -> Self {
+    pub fn new(spec: EtcdSpec, aws: Rc<Aws>, withhold: Option<String>) -> Self {
         let surveyor = Surveyor::default();
-        EtcdProbe {
-            spec,
-            aws,
-            surveyor,
-            local: None,
-            withhold: None,
-            slow_commit: None,
-            metrics: None,
-            stack_status: None,
-        }
+        EtcdProbe { spec, aws, surveyor, local: None, withhold, slow_commit: None, metrics: None, stack_status: None }
     }
 
     async fn observe_and_judge(&mut self) -> Finding {
         if let Err(misuse) = self.choose_local().await {
-            return *misuse;
+            return Finding { withhold: self.withhold.clone(), ..*misuse };
         }
         let is_due = self.metrics.as_ref().is_none_or(|(when, _)| when.elapsed() > METRICS_INTERVAL)
             && self.spec.level != Level::Quorum;
@@ -125,10 +116,9 @@ impl EtcdProbe {
             self.stack_status = Some((Instant::now(), status));
         }
         // A member without quorum answers nothing, so only its address can say which one it is.
-        let only = self.spec.endpoints.first().filter(|_| self.spec.endpoints.len() == 1);
         let places = join_all(self.spec.endpoints.iter().map(locate)).await;
         let mut here = self.spec.endpoints.iter().zip(places).filter(|(_, place)| place.is_local()).map(|(url, _)| url);
-        let own = here.next().filter(|_| here.next().is_none()).or(only);
+        let own = here.next().filter(|_| here.next().is_none());
         let why_not = match (self.stack_status.as_ref().map(|(_, status)| status.as_deref()), own) {
             (Some(Ok("CREATE_IN_PROGRESS")), Some(url)) => {
                 let (host, port) =

@@ -60,7 +60,9 @@ impl Surveyor {
             if let Some(view) = authority(spec, &survey).filter(|_| has_member) {
                 to_ask.extend(view.members.iter().flat_map(|member| Member::urls(&member.client_urls)));
             }
-            let is_yes = judge(spec, &survey).finding.is_ready();
+            // A peer that is merely late must not make this member look needed.
+            let finding = judge(spec, &survey).finding;
+            let is_yes = finding.is_ready() && !(spec.guards && finding.withhold.is_some());
             let grace = if has_member { GRACE } else { Duration::ZERO };
             deadline = is_yes.then(|| deadline.unwrap_or(Instant::now() + grace));
         }

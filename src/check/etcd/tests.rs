@@ -81,7 +81,16 @@ fn world(rng: &mut Rng, level: Level) -> World {
     survey.local = survey.local.filter(|_| member.is_none());
     survey.members_here = vec![this];
     let size = rng.bool().then(|| rng.usize(3..=9));
-    let spec = EtcdSpec { endpoints, level, size, member, bootstrap: None, tls: Default::default(), login: None };
+    let spec = EtcdSpec {
+        endpoints,
+        level,
+        size,
+        member,
+        bootstrap: None,
+        tls: Default::default(),
+        login: None,
+        guards: true,
+    };
     let up: Vec<_> = members
         .iter()
         .zip(&faults)

@@ -7,6 +7,9 @@ use zbus::Variant;
 
 use super::name::kind;
 
+/// The code of a process that was not killed.
+const EXITED: i64 = 1;
+
 /// Times are on the monotonic clock, and `None` for what has not happened in this boot.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
@@ -27,6 +30,8 @@ pub struct Unit {
     pub restarts: Option<u32>,
     /// How the main process ended, as `exit status 3`, unless it has not or did so cleanly.
     pub bad_exit: Option<String>,
+    /// A command of its last start failed. `systemctl reset-failed` clears the result, but not this.
+    pub command_failed: bool,
     pub status_text: String,
     pub started: Option<Duration>,
     pub became_active: Option<Duration>,
@@ -116,8 +121,27 @@ impl<'a> Properties<'a> {
         Some(if named.is_empty() { all().collect::<Vec<_>>().join(" or ") } else { named.join(", ") })
     }
 
+    /// Goes by the commands' own statuses and, since a reload forgets those, by the main process's.
+    /// A manager that does not tell `SuccessExitStatus=` is taken at its word.
+    fn command_failed(&self) -> bool {
+        let [statuses, signals] = self.parts("SuccessExitStatus") else { return false };
+        let is_failure = |may_fail, code: Option<i64>, status: Option<i64>| {
+            let excused = parts(if code == Some(EXITED) { statuses } else { signals });
+            number(may_fail) == Some(0) && status != Some(0) && !excused.iter().any(|excuse| number(excuse) == status)
+        };
+        let mut commands = ["ExecStartPre", "ExecStart", "ExecStartPost"].iter().flat_map(|list| self.parts(list));
+        let main_failed =
+            self.parts("ExecStart").last().and_then(|last| parts(last).get(2)).is_some_and(|may_fail| {
+                is_failure(may_fail, self.number("ExecMainCode"), self.number("ExecMainStatus"))
+            });
+        main_failed
+            || commands.any(|command| match parts(command) {
+                [_, _, may_fail, .., code, status] => is_failure(may_fail, number(code), number(status)),
+                _ => false,
+            })
+    }
+
     fn bad_exit(&self) -> Option<String> {
-        const EXITED: i64 = 1;
         match (self.number("ExecMainCode")?, self.number("ExecMainStatus")?) {
             (_, 0) => None,
             (EXITED, 203) => Some("exit status 203, its program could not be run".into()),
@@ -146,6 +170,7 @@ impl From<Properties<'_>> for Unit {
             restart_policy: p.text("Restart"),
             restarts: p.number("NRestarts").and_then(|count| count.try_into().ok()),
             bad_exit: p.bad_exit(),
+            command_failed: p.command_failed(),
             status_text: p.text("StatusText"),
             started: p.time("InactiveExit"),
             became_active: p.time("ActiveEnter"),
@@ -195,7 +220,8 @@ impl Unit {
 
     /// A stopped daemon looks just the same, hence the test of the type.
     pub fn has_finished(&self) -> bool {
-        let ran = self.main_exited.is_some() && self.result == "success" && !self.remains_after_exit;
+        let ran =
+            self.main_exited.is_some() && self.result == "success" && !self.command_failed && !self.remains_after_exit;
         self.is_oneshot() && ((self.is_idle() && ran) || (self.is_active() && self.sub == "exited"))
     }
 

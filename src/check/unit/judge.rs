@@ -168,6 +168,9 @@ impl Scene<'_> {
         }
         match unit.became_inactive {
             _ if unit.kind() == "device" => Finding::pending("no such device has appeared"),
+            Some(_) if unit.is_oneshot() && unit.command_failed => {
+                blame(Finding::broken("its last start failed, and was reset; nothing will start it again"), unit)
+            }
             Some(ended) => {
                 let exit = unit.bad_exit.as_deref().unwrap_or("exit status 0");
                 let how = if unit.kind() == "service" { format!(" ({exit})") } else { String::new() };

@@ -54,6 +54,37 @@ fn a_hook_that_stays_open_holds_back_the_stacks_success_but_not_its_failure() {
     assert_eq!(aws.effects(), ["stack FAILURE"]);
 }
 
+/// Its ABANDON has taken effect and its FAILURE has not, when the check turns ready.
+fn recover_after_abandon(aws: &Aws) -> crate::world::Running {
+    aws.always("SignalResource", [Reply::text(503, "")]);
+    let mut run = aws.spawn(&format!("{HOOK} --stack-from-tags --timeout 0 --file {}", aws.disk.path("up")));
+    run.wait_for_log("trying again");
+    aws.disk.write("up", "");
+    run
+}
+
+#[test]
+fn after_an_abandon_the_stack_gets_failure_even_if_the_node_recovers() {
+    let aws = Aws::start();
+    let run = recover_after_abandon(&aws);
+    let tried = aws.calls("SignalResource").len();
+    eventually("two retries", || aws.calls("SignalResource").len() > tried + 1);
+    aws.first("SignalResource", []);
+    run.wait().exits(1);
+    assert_eq!(aws.effects(), ["hook ABANDON", "stack FAILURE"]);
+}
+
+#[test]
+fn after_an_abandon_whose_reply_was_lost_the_stack_gets_no_success() {
+    let aws = Aws::start();
+    aws.first(COMPLETE, [Fault::After(Reply::Drop)]);
+    let mut run = recover_after_abandon(&aws);
+    run.wait_for_log("no longer stands");
+    aws.first("SignalResource", []);
+    run.wait().exits(5).signals(&["SUCCESS not-waiting", "SUCCESS refused"]);
+    assert_eq!(aws.effects(), ["hook ABANDON"]);
+}
+
 /// The checks fail in the pool, where they must not count, and the deadline is shorter than the stay.
 fn enter_pool(state: &str) -> (Aws, String, crate::world::Running) {
     let aws = Aws::start();

@@ -20,7 +20,7 @@ fn with_a_record_the_verdict_is_still_reported_and_nothing_is_sent() {
 
 #[test]
 fn an_image_that_was_baked_with_a_record_still_signals() {
-    for flags in ["--file /", "--file / --id fixed"] {
+    for flags in ["--file /", "--file / --id fixed", "--file / --id fixed --region eu-west-1"] {
         let aws = Aws::start();
         aws.run(flags).exits(0);
         aws.state().instance = "i-0fedcba9876543210".into();

@@ -119,3 +119,29 @@ fn s13_a_template_without_an_instance_is_a_usage_error() {
     image.unit("tpl@", DAEMON);
     check(&image.boot(), "--unit tpl@.service").exits(2).says("name an instance");
 }
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn a_failed_oneshot_is_not_made_ready_by_reset_failed() {
+    let image = Image::new();
+    let cases = [
+        ("ExecStart=false", "broken"),
+        ("ExecStart=true | ExecStartPost=false", "broken"),
+        ("ExecStart=false | ExecStart=-true", "broken"),
+        ("ExecStart=-false", "ready"),
+        ("ExecStart=-false | ExecStart=true", "ready"),
+        ("ExecStart=false | SuccessExitStatus=1", "ready"),
+    ];
+    for (number, (lines, _)) in cases.iter().enumerate() {
+        image.enabled(&format!("setup{number}"), &format!("[Service] | Type=oneshot | {lines}"));
+    }
+    let boot = image.boot();
+    boot.shell("systemctl reset-failed");
+    for (number, (lines, state)) in cases.into_iter().enumerate() {
+        let ran = check(&boot, &format!("--unit setup{number}"));
+        assert_eq!(ran.check(&format!("unit:setup{number}.service"))["state"], state, "{lines}: {ran}");
+    }
+    boot.shell("systemctl daemon-reload");
+    check(&boot, "--unit setup0").finds("unit:setup0.service", "broken", "its last start failed");
+    check(&boot, "--unit setup3 --unit setup4 --unit setup5").exits(0);
+}
