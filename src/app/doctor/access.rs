@@ -84,9 +84,11 @@ async fn credentials(patient: &Patient<'_>, auth: Option<AuthChoice>, needs_role
     const IDENTITY: &str = "the instance's identity (CFN_V1), which needs no role and reaches only its own stack";
     let diagnosis = |grade, text: String| Diagnosis::new("credentials", grade, text);
     let aws = &patient.aws;
-    let by_identity = async |lead: String| match aws.metadata.proof().await {
-        Ok(_) => diagnosis(Grade::Pass, format!("{lead}{IDENTITY}")),
-        Err(error) => {
+    let by_identity = async |no_keys: Option<AwsError>| match (aws.metadata.proof().await, no_keys) {
+        (Ok(_), None) => diagnosis(Grade::Pass, IDENTITY.into()),
+        (Ok(_), Some(no_keys)) => diagnosis(Grade::Pass, format!("{no_keys}; so {IDENTITY}")),
+        (Err(error), no_keys) => {
+            let lead = no_keys.map(|no_keys| format!("{no_keys}; and ")).unwrap_or_default();
             diagnosis(Grade::Fault, format!("{lead}no instance identity: {error}")).fix("give the host AWS credentials")
         }
     };
@@ -94,8 +96,8 @@ async fn credentials(patient: &Patient<'_>, auth: Option<AuthChoice>, needs_role
         (Err(error), _) if needs_role => {
             diagnosis(Grade::Fault, error.to_string()).fix("give the instance a role with the policy below")
         }
-        (_, Some(AuthChoice::Instance)) => by_identity(String::new()).await,
-        (Err(error), _) => by_identity(format!("{error}; so ")).await,
+        (_, Some(AuthChoice::Instance)) => by_identity(None).await,
+        (Err(error), _) => by_identity(Some(error)).await,
         (Ok(keys), Some(AuthChoice::Auto)) => {
             diagnosis(Grade::Pass, format!("SigV4 with {}; if that is denied, {IDENTITY}", origin(&keys)))
         }
