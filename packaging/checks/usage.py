@@ -28,7 +28,7 @@ ENVIRONMENT = {
     "ETCDCTL_PASSWORD": "example",
 }
 # cfn-signal exits 1, not 2, for a command line that has no single target.
-NO_TARGET = re.compile("Cannot specify both|No WaitConditionHandle|You must specify|Invalid WaitConditionHandle")
+NO_TARGET = re.compile("Cannot specify both|No WaitConditionHandle|specify a stack|Invalid WaitConditionHandle")
 # What a variable or a parameter stands for, by its name or by the flag before it.
 SAMPLES = (
     (r"exit|code|^-e$|^\?$|^rc$", "0"),

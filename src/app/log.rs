@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Metadata, Subscriber, span};
 
 use super::console;
-use crate::host::variable;
+use crate::host::{DETAIL, variable};
 use crate::model::text::{cut, printable};
 
 struct Log {
@@ -26,6 +26,10 @@ pub fn start(level: LevelFilter) {
     let _ = tracing::subscriber::set_global_default(Log { level, to_journal });
 }
 
+fn level_of(metadata: &Metadata<'_>) -> Level {
+    if metadata.target() == DETAIL { Level::DEBUG } else { *metadata.level() }
+}
+
 struct Message(String);
 
 impl Visit for Message {
@@ -36,7 +40,7 @@ impl Visit for Message {
 
 impl Subscriber for Log {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= self.level && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
+        level_of(metadata) <= self.level && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
     }
 
     fn max_level_hint(&self) -> Option<LevelFilter> {
@@ -46,7 +50,7 @@ impl Subscriber for Log {
     fn event(&self, event: &Event<'_>) {
         let mut message = Message(String::new());
         event.record(&mut message);
-        let (priority, word) = match *event.metadata().level() {
+        let (priority, word) = match level_of(event.metadata()) {
             Level::ERROR => ("<3>", "error: "),
             Level::WARN => ("<4>", "warning: "),
             Level::INFO => ("<6>", "info: "),

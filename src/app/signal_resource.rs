@@ -49,7 +49,8 @@ async fn signal(options: &Options) -> Result<(), AwsError> {
         },
         ..standard
     });
-    // As with the aws CLI, a missing region or missing credentials are reported at once.
+    // As with the aws CLI, a missing profile, region or credentials are reported at once.
+    aws.require_profile().await?;
     aws.region().await.map_err(|cause| AwsError::Setup(format!("You must specify a region: {cause}")))?;
     aws.credentials().await?;
     let stack = StackSpec {

@@ -85,6 +85,7 @@ fn judge(spec: &HttpSpec, reply: &Reply) -> Finding {
     };
     if !spec.statuses.iter().any(|range| range.contains(&status)) {
         let meaning = match status {
+            200..=299 => " (not among the statuses that were named)",
             300..=399 => " (a redirect, which is not followed)",
             401 | 403 => " (it wants credentials: give a header or a client certificate)",
             _ => "",

@@ -3,7 +3,8 @@
 use super::{ConfigError, Setting, Settings, Source, Table, checks, targets, values};
 use crate::check::{CheckSpec, Spec};
 use crate::model::Timing;
-use crate::signal::{DeliverySpec, TargetSpec, region_of_arn};
+use crate::model::duration::show;
+use crate::signal::{DeliverySpec, TargetSpec, region_of_arn, retry};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
@@ -41,7 +42,9 @@ const DEFAULTS: [(Table, &str, &str); 14] = [
 ];
 
 pub(super) fn defaults() -> impl Iterator<Item = Setting> {
-    DEFAULTS.into_iter().filter_map(|(table, key, value)| Setting::new(table.into(), key, value, Source::Default).ok())
+    let budget = (Table::Signal, "delivery-timeout", show(retry::DEFAULT_BUDGET));
+    let all = DEFAULTS.into_iter().map(|(table, key, value)| (table, key, value.to_owned())).chain([budget]);
+    all.filter_map(|(table, key, value)| Setting::new(table.into(), key, &value, Source::Default).ok())
 }
 
 #[derive(Clone, Debug)]
@@ -62,7 +65,9 @@ impl Plan {
         let hook = plan.delivery.targets.iter().any(|target| matches!(target, TargetSpec::Hook(_)));
         let balanced = plan.checks.iter().any(|check| matches!(check.spec, Spec::TargetGroup(_)) && !check.advisory);
         let refusal = match purpose {
-            Purpose::Gate if plan.checks.is_empty() => "gate needs --etcd, or `endpoints` in [etcd]",
+            Purpose::Gate if plan.checks.is_empty() => {
+                "gate needs --etcd, or `endpoints` in [etcd]; ETCDCTL_ENDPOINTS is not read"
+            }
             _ if hook && balanced => {
                 "--target-group would wait for ever beside --lifecycle-hook: Auto Scaling registers an instance with \
                  its load balancer only after the launch hook. Check the service itself, as with --http"

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::settings::View;
 use super::{ConfigError, values};
-use crate::signal::{AuthChoice, DeliverySpec, HandleSpec, HeatSpec, HookSpec, StackSpec, TargetSpec, retry};
+use crate::signal::{AuthChoice, DeliverySpec, HandleSpec, HeatSpec, HookSpec, StackSpec, TargetSpec};
 
 pub fn lower(view: View<'_>) -> Result<DeliverySpec, ConfigError> {
     let cacert: Option<PathBuf> = view.text("handle-cacert");
@@ -30,7 +30,7 @@ pub fn lower(view: View<'_>) -> Result<DeliverySpec, ConfigError> {
         targets: hook.into_iter().chain(stacks.into_iter().map(TargetSpec::Stack)).chain(others).collect(),
         dry_run: view.is_on("dry-run"),
         state_dir: view.text("state-dir").unwrap_or_default(),
-        budget: view.parse("delivery-timeout", values::duration)?.unwrap_or(retry::DEFAULT_BUDGET),
+        budget: view.parse("delivery-timeout", values::duration)?.unwrap_or_default(),
         failure_tag: view.text("failure-tag"),
     })
 }

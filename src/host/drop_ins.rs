@@ -31,11 +31,17 @@ impl Search {
         search
     }
 
-    /// These files, and the drop-ins of these folders.
+    /// These files, and the drop-ins of these folders, which may be laid out as `/etc/cfn-ready` is.
     pub fn given(paths: &[PathBuf]) -> Search {
         let mut search = Search::default();
         for path in paths {
-            if path.is_dir() { search.add_folders([path.clone()]) } else { search.files.push(path.clone()) }
+            if path.is_dir() {
+                search.add_folders([path.clone()]);
+                search.strays.retain(|stray| !stray.ends_with("config.d") && !stray.ends_with("environment"));
+                search.add_folders([path.join("config.d")]);
+            } else {
+                search.files.push(path.clone());
+            }
         }
         search
     }

@@ -160,6 +160,8 @@ impl Client {
             root = source;
         }
         let text = root.downcast_ref().map_or_else(|| root.to_string(), describe);
+        let is_plain = text.contains("InvalidContentType") || text == "tls handshake eof";
+        let text = if is_plain { format!("no TLS in its answer: {text}; is it http://?") } else { text };
         let alert = text.contains("fatal alert");
         let refused_ours = alert && (text.contains("Certificate") || text.contains("UnknownCA"));
         let (failure, text) = if let Some(cause) = text.strip_prefix("invalid peer certificate: ") {

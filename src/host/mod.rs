@@ -11,6 +11,9 @@ pub mod notify;
 pub mod process;
 pub mod tls;
 
+/// The target of events that only the debug level shows. A release build compiles `debug!` itself out.
+pub const DETAIL: &str = "cfn_ready::detail";
+
 /// An environment variable. Templates often set one to the empty string, which counts as unset.
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())

@@ -3,6 +3,7 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
+use crate::host::DETAIL;
 use crate::model::text::{cut, printable};
 
 /// Best effort, and never blocks: a status is not worth a verdict.
@@ -18,6 +19,6 @@ pub fn status(text: &str) {
         sender.send_to_addr(format!("STATUS={}", cut(&printable(text), 1024)).as_bytes(), &address)
     };
     if let Err(error) = send() {
-        tracing::debug!("cannot tell systemd the status: {error}");
+        tracing::info!(target: DETAIL, "cannot tell systemd the status: {error}");
     }
 }

@@ -36,7 +36,10 @@ pub fn render(report: &Report) -> String {
         format!("{} {} {} {}", signal.status.as_str(), signal.outcome.as_str(), signal.target, signal.detail)
     });
     let summary = [Report::awaited(&report.checks)].into_iter().chain(signals.clone()).chain(warnings.iter().cloned());
-    let summary = summary.into_iter().find(|text| !text.is_empty());
+    let advice = checks.iter().filter(|check| !check.finding.is_ready());
+    let summary = summary
+        .chain(advice.map(|check| format!("{}: {}", check.name, check.finding.reason)))
+        .find(|text| !text.is_empty());
     let ready = checks.iter().filter(|check| check.finding.is_ready()).count();
     let mut text = format!(
         "{} - {} | ready={ready};;;0;{} time={:.3}s\n",

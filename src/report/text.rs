@@ -64,7 +64,9 @@ fn headline(page: &mut Page, report: &Report, question: Question) {
         [State::Broken, State::Pending, State::Unknown, State::Ready].into_iter().filter_map(tally).collect();
     let checks = match tallies.len() {
         0 => String::new(),
-        1 if report.verdict == Verdict::Ready => format!(": {}", count(report.checks.len(), "check")),
+        1 if report.verdict == Verdict::Ready && report.checks.iter().all(|check| check.finding.is_ready()) => {
+            format!(": {}", count(report.checks.len(), "check"))
+        }
         _ => format!(": {}", tallies.join(", ")),
     };
     page.put(0, tone, answer).put(0, Tone::Plain, &format!("{time}{checks}")).end();

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use super::Address;
+use crate::host::DETAIL;
 use crate::host::aws::{Auth, Aws, AwsError, Service, ServiceError, StackTags};
 use crate::model::{Receipt, Secret, Signal};
 
@@ -133,7 +134,7 @@ impl StackSpec {
         let rejected_twice = attempts.rejected_before.replace(is_rejected) && is_rejected;
         receipt(match signed {
             Err(error) if self.auth == AuthChoice::Auto && (error.is_forbidden() || rejected_twice) => {
-                tracing::debug!("{error}; using the instance's identity");
+                tracing::info!(target: DETAIL, "{error}; using the instance's identity");
                 vouched().await.map_err(|second| neither(error, second))
             }
             other => other,

@@ -20,6 +20,7 @@ fn only_a_2xx_is_healthy_unless_other_statuses_are_named() {
     check(&format!("--http {url}/401")).exits(1).says("wants credentials");
     check(&format!("--http {url}/503")).exits(1).finds(&format!("http:{url}/503"), "pending", "answered 503: the body");
     check(&format!("--http {url}/401 --http-status 2xx,401")).exits(0);
+    check(&format!("--http {url}/200 --http-status 204")).exits(1).says("not among the statuses");
     check(&format!("--http {url}/200 --http-body-contains 'e bo'")).exits(0);
     check(&format!("--http {url}/200 --http-body-contains ok")).exits(1).says("without `ok`");
 }
@@ -179,4 +180,18 @@ fn a_signal_during_the_wait_sends_and_records_nothing() {
         run.wait().exits(3).signals(&[]).says("interrupted");
         assert!(aws.state().calls.is_empty() && aws.records().is_empty());
     }
+}
+
+#[test]
+fn https_on_a_plain_port_suggests_http() {
+    crate::world::isolate();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let server = std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        std::io::Write::write_all(&mut stream, b"HTTP/1.1 400 Bad Request\r\n\r\n").unwrap();
+        stream
+    });
+    check(&format!("--http https://{address}/")).exits(1).says("is it http://?");
+    server.join().unwrap();
 }

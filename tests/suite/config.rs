@@ -215,3 +215,13 @@ fn a_file_that_breaks_after_a_success_still_finds_its_record() {
     aws.disk.write("c.toml", format!("unit = ['typo']\n{good}"));
     aws.agent().run(&line).exits(2).signals(&["SUCCESS already-sent"]);
 }
+
+#[test]
+fn a_folder_that_is_laid_out_as_etc_is_read_whole() {
+    let files = Scratch::new();
+    files.write("top/config.toml", "[file.main]\npath = '/'");
+    files.write("top/config.d/a.toml", "[file.extra]\npath = '/nonexistent'");
+    files.write("top/environment", "A=b");
+    let ran = Agent::new().json(&format!("check --config {}", files.path("top"))).exits(1).never_says("is ignored");
+    ran.finds("file:main", "ready", "exists").finds("file:extra", "pending", "does not exist");
+}

@@ -121,3 +121,11 @@ fn a_full_or_closed_stdout_leaves_the_verdict_alone() {
         Running::start(Agent::launched_by(["sh", "-c"]).command(&[script])).wait().exits(1);
     }
 }
+
+#[test]
+fn an_advisory_check_that_does_not_hold_is_in_the_headline() {
+    let check =
+        |format| Agent::new().run(&format!("check --config /dev/null --file /nope --advisory '*' --format {format}"));
+    check("text").exits(0).says("ready: 1 pending");
+    check("nagios").exits(1).says("WARNING - file:/nope: does not exist");
+}

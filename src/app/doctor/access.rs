@@ -86,7 +86,7 @@ async fn credentials(patient: &Patient<'_>, auth: Option<AuthChoice>, needs_role
     let aws = &patient.aws;
     let by_identity = async |no_keys: Option<AwsError>| match (aws.metadata.proof().await, no_keys) {
         (Ok(_), None) => diagnosis(Grade::Pass, IDENTITY.into()),
-        (Ok(_), Some(no_keys)) => diagnosis(Grade::Pass, format!("{no_keys}; so {IDENTITY}")),
+        (Ok(_), Some(no_keys)) => diagnosis(Grade::Pass, format!("{IDENTITY}, since there are {no_keys}")),
         (Err(error), no_keys) => {
             let lead = no_keys.map(|no_keys| format!("{no_keys}; and ")).unwrap_or_default();
             diagnosis(Grade::Fault, format!("{lead}no instance identity: {error}")).fix("give the host AWS credentials")

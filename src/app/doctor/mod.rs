@@ -55,7 +55,13 @@ impl Patient<'_> {
 /// What could not be read is never a pass.
 fn unread(subject: &str, action: &str, error: &AwsError) -> Diagnosis {
     let diagnosis = Diagnosis::new(subject, Grade::NotChecked, format!("{action} failed: {error}"));
-    if error.is_forbidden() { diagnosis.fix(format!("allow {action}, which only doctor needs")) } else { diagnosis }
+    match error {
+        AwsError::NoCredentials(_) => {
+            diagnosis.fix(format!("give it credentials that allow {action}, which only doctor needs"))
+        }
+        _ if error.is_denied() => diagnosis.fix(format!("allow {action}, which only doctor needs")),
+        _ => diagnosis,
+    }
 }
 
 pub async fn main(request: &Request) -> u8 {

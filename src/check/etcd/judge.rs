@@ -210,7 +210,7 @@ impl<'a> Judge<'a> {
         }
         let reason = match level {
             _ if !this_is_healthy => "this member is not healthy at the client URL that it advertises".into(),
-            Level::Spare if voters >= 3 && holds(voters) => "etcd would lose quorum without one more voter".into(),
+            Level::Spare if voters >= 3 && holds(voters) => "etcd would lose quorum if one more voter failed".into(),
             Level::Spare if voters >= 3 => format!(
                 "{voters} voters are registered for --etcd-size {size}, so etcd would lose quorum with the next one; remove the old member"
             ),

@@ -5,10 +5,15 @@ use std::time::{Duration, SystemTime};
 
 use aws_config::Region;
 use aws_config::default_provider::credentials::DefaultCredentialsChain;
+use aws_config::ecs::EcsCredentialsProvider;
+use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
+use aws_config::profile::{self, ProfileFileCredentialsProvider};
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
 
 use super::{Aws, AwsError, Credentials, Node, REQUEST_LIMIT};
+use crate::host::variable;
 use crate::model::Secret;
 
 #[derive(Clone, Debug, Default)]
@@ -40,14 +45,31 @@ impl Aws {
         Ok(keys)
     }
 
+    /// Refuses a profile that is asked for and does not exist, which the SDK would pass over.
+    pub async fn require_profile(&self) -> Result<(), AwsError> {
+        let Some(name) = self.settings.profile.clone().or_else(|| variable("AWS_PROFILE")) else { return Ok(()) };
+        let profiles = profile::load(&Default::default(), &Default::default(), &Default::default(), None).await;
+        match profiles.map(|profiles| profiles.get_profile(&name).is_some()) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(AwsError::Setup(format!("The config profile ({name}) could not be found"))),
+            // The SDK's words may quote a line that holds a key.
+            Err(_) => Err(AwsError::Setup("Unable to parse the AWS config or credentials file".into())),
+        }
+    }
+
     async fn chain_credentials(&self) -> Result<Credentials, AwsError> {
         let region = Region::new(self.region().await?.value.clone());
-        let mut chain = DefaultCredentialsChain::builder().configure(self.provider_config()?).region(region);
-        if let Some(name) = &self.settings.profile {
-            chain = chain.profile_name(name);
-        }
+        let config = self.provider_config()?.with_region(Some(region.clone()));
         let provide = async {
-            let chain = chain.build().await;
+            let Some(name) = &self.settings.profile else {
+                let chain = DefaultCredentialsChain::builder().configure(config).region(region).build().await;
+                return chain.provide_credentials().await;
+            };
+            // As in the aws CLI, a profile that a flag names rules out the keys in the variables.
+            let profile = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name).build();
+            let chain = CredentialsProviderChain::first_try("Profile", profile)
+                .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(&config).build())
+                .or_else("Ec2InstanceMetadata", ImdsCredentialsProvider::builder().configure(&config).build());
             chain.provide_credentials().await
         };
         let none = |cause: &str| AwsError::NoCredentials(cause.into());
@@ -61,7 +83,7 @@ impl Aws {
                 Err(none(&format!("{error}; check the AWS profile")))
             }
             Ok(Err(error)) => Err(none(&match error.source() {
-                Some(_) => format!("{error}; the instance role, the container or the profile's source failed"),
+                Some(_) => "the instance has no role, or the source of its credentials failed".into(),
                 None => error.to_string(),
             })),
             Err(_) => Err(none("the credential chain did not answer in time")),

@@ -12,6 +12,7 @@ use url::Url;
 
 use super::credentials::secrets_of;
 use super::{Aws, AwsError, Node, REQUEST_LIMIT, Service, reply};
+use crate::host::DETAIL;
 use crate::host::http::{NetError, Reply, secret_header};
 use crate::model::Secret;
 
@@ -75,8 +76,8 @@ impl Aws {
         let reply = reply.map_err(|error| AwsError::Network { from: from.clone(), error })?;
         let answer = reply::answer(&reply, action, &from, secrets);
         match &answer {
-            Ok(_) => tracing::debug!("{action} at {from}: HTTP {}", reply.status),
-            Err(error) => tracing::debug!("{action} at {from}: {error}"),
+            Ok(_) => tracing::info!(target: DETAIL, "{action} at {from}: HTTP {}", reply.status),
+            Err(error) => tracing::info!(target: DETAIL, "{action} at {from}: {error}"),
         }
         if let Err(AwsError::Service(error)) = &answer {
             // EC2 words a skewed clock and expired keys alike, so either renews both.

@@ -25,6 +25,13 @@ fn a_profile_gives_keys_and_region_and_the_flag_gives_the_endpoint() {
     agent.run(&format!("{LINE} --profile deploy --endpoint {}", aws.url())).exits(0);
     assert_eq!(aws.calls("SignalResource")[0].auth, "sigv4 AKIADUMMY eu-west-1");
     agent.run(LINE).exits(255).says("You must specify a region");
+
+    let keys = [("AWS_ACCESS_KEY_ID", "AKIAOTHER"), ("AWS_SECRET_ACCESS_KEY", "other")];
+    let agent = aws.agent().env("HOME", aws.disk.path("")).envs(keys);
+    agent.run(&format!("{LINE} --profile deploy --unique-id i-2")).exits(0);
+    agent.run(&format!("{LINE} --profile typo")).exits(255).says("The config profile (typo) could not be found");
+    agent.env("AWS_PROFILE", "typo").run(LINE).exits(255).says("(typo) could not be found");
+    assert!(matches!(&aws.calls("SignalResource")[..], [_, last] if last.auth == "sigv4 AKIADUMMY eu-west-1"));
 }
 
 #[test]
