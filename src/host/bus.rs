@@ -99,12 +99,16 @@ impl Bus {
     }
 
     pub async fn manager_property(&self, name: &str) -> Result<Message, BusError> {
-        self.call(ROOT, PROPERTIES, "Get", &(MANAGER, name)).await
+        self.property(ROOT, MANAGER, name).await
     }
 
-    /// The properties of all of an object's interfaces, read in one instant.
-    pub async fn properties(&self, path: &str) -> Result<Message, BusError> {
-        self.call(path, PROPERTIES, "GetAll", &"").await
+    pub async fn property(&self, path: &str, interface: &str, name: &str) -> Result<Message, BusError> {
+        self.call(path, PROPERTIES, "Get", &(interface, name)).await
+    }
+
+    /// The properties of one of an object's interfaces, or with "" of all, read in one instant.
+    pub async fn properties(&self, path: &str, interface: &str) -> Result<Message, BusError> {
+        self.call(path, PROPERTIES, "GetAll", &interface).await
     }
 
     /// Changes whenever any unit or job does.

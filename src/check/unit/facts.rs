@@ -10,7 +10,8 @@ use super::name::kind;
 /// The code of a process that was not killed.
 const EXITED: i64 = 1;
 
-/// Times are on the monotonic clock, and `None` for what has not happened in this boot.
+/// Times are on the monotonic clock, and `None` for what has not happened in this boot. Of an active service's own
+/// interface, only its type and its restarts need have been read.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
     pub id: String,

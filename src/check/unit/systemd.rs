@@ -17,6 +17,8 @@ use crate::host::journal::{self, LastStart};
 use crate::host::process::running_systemctls;
 use crate::model::text::nearest;
 
+const UNIT: &str = "org.freedesktop.systemd1.Unit";
+const SERVICE: &str = "org.freedesktop.systemd1.Service";
 const MOST_UNITS: usize = 20_000;
 /// The shipped units that run `run` and `check` at boot.
 pub const AGENT_UNIT: &str = "cfn-ready.service";
@@ -90,8 +92,29 @@ impl Systemd {
         self.unit_at(&object_path(name)).await
     }
 
+    /// systemd spends most of a whole read on hundreds of settings that say nothing about an active unit.
     async fn unit_at(&self, path: &str) -> Result<Unit, BusError> {
-        let body = self.bus.properties(path).await?.body();
+        let unit = self.read(path, UNIT).await?;
+        if !unit.is_active() {
+            return self.read(path, "").await;
+        }
+        if unit.kind() != "service" {
+            return Ok(unit);
+        }
+        // These are read after the state, so a restart in between can only make the verdict more wary.
+        let get = |name| self.bus.property(path, SERVICE, name);
+        let (service_type, restarts) = match tokio::try_join!(get("Type"), get("NRestarts")) {
+            Ok((service_type, restarts)) => (service_type.body(), restarts.body()),
+            Err(BusError::Refused { .. }) => return self.read(path, "").await,
+            Err(error) => return Err(error),
+        };
+        let values = [("Type", service_type.deserialize()?), ("NRestarts", restarts.deserialize()?)];
+        let service = Unit::from(Properties(values.into()));
+        Ok(Unit { service_type: service.service_type, restarts: service.restarts, ..unit })
+    }
+
+    async fn read(&self, path: &str, interface: &str) -> Result<Unit, BusError> {
+        let body = self.bus.properties(path, interface).await?.body();
         Ok(Properties(body.deserialize()?).into())
     }
 

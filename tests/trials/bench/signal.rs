@@ -5,6 +5,7 @@ use std::time::Duration;
 use cfn_ready::check::unit::monotonic_now;
 
 use crate::measure::{Contender, Target, header, median, race, row};
+use crate::world::aws::{USER_KEY, USER_SECRET};
 use crate::world::{Agent, Aws, Boot, Image, Running, pause, tool};
 
 const SIGNAL: &str =
@@ -14,21 +15,28 @@ fn aws_cli(aws: &Aws) -> Agent {
     aws.agent().through([tool("awscli/bin/aws")])
 }
 
-/// Each takes the role's credentials from the metadata service, and signs.
+/// Each signs its request, with keys from the variables or with the role's from the metadata service.
 pub fn whole_process() {
     let (aws, line) = (Aws::start(), format!("{SIGNAL} --unique-id i-{{run}}"));
     let run = format!("run --config /dev/null --exit-code 0 --id i-{{run}} --state-dir {}/{{run}}", aws.disk.path(""));
-    let [peer, drop_in, run] = race(
-        21,
+    let keys = [("AWS_ACCESS_KEY_ID", USER_KEY), ("AWS_SECRET_ACCESS_KEY", USER_SECRET)];
+    let [keyed_peer, keyed, peer, drop_in, run] = race(
+        31,
         [
+            Contender::new(aws_cli(&aws).envs(keys), format!("cloudformation {line}")),
+            Contender::new(aws.agent().envs(keys), &line),
             Contender::new(aws_cli(&aws), format!("cloudformation {line}")),
-            Contender::new(aws.agent(), line),
+            Contender::new(aws.agent(), &line),
             Contender::new(aws.agent(), run),
         ],
     );
-    assert_eq!(aws.effects().len(), 3 * 25);
+    assert_eq!(aws.effects().len(), 5 * 35);
     header();
-    for (what, ours) in [("`signal-resource`", drop_in), ("`run`, with tags and a record", run)] {
+    for (what, ours, peer) in [
+        ("`signal-resource`, with keys", keyed, &keyed_peer),
+        ("`signal-resource`, with the role", drop_in, &peer),
+        ("`run`, with the role, tags and a record", run, &peer),
+    ] {
         let faster = Target::AtLeast(100.0).judge(peer.milliseconds / ours.milliseconds, " times faster");
         let memory = Target::AtMost(8.0).judge(ours.peak_mib, " MiB");
         row(what, &ours.to_string(), &format!("aws CLI: {peer}"), &format!("{faster}; {memory}"));
