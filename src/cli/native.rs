@@ -108,8 +108,15 @@ fn common_arguments() -> [Arg; 4] {
 
 /// The whole command line, from which the help, the man page and the completions are made.
 pub fn command() -> Command {
+    command_with_flags_of(|_| true)
+}
+
+fn command_with_flags_of(is_wanted: impl Fn(&str) -> bool) -> Command {
     let verb = |(name, verb, about, defaults): (&'static str, Verb, &'static str, &str)| {
         let command = Command::new(name).about(about).after_help(format!("{defaults}\n\n{EXIT_CODES}"));
+        if !is_wanted(name) {
+            return command;
+        }
         command.args(common_arguments()).args(flags(verb.purpose()).map(argument)).args_override_self(true)
     };
     Command::new("cfn-ready")
@@ -126,7 +133,9 @@ pub(super) fn parse(arguments: &[OsString]) -> Result<Invocation, Stop> {
     let stop = |error: clap::Error| {
         if error.use_stderr() { Stop::Usage(error.to_string()) } else { Stop::Info(error.to_string()) }
     };
-    let matches = command().try_get_matches_from(arguments).map_err(stop)?;
+    // Building every command's flags would take a twentieth of a signal's whole time.
+    let command = command_with_flags_of(|name| arguments.iter().any(|argument| argument == name));
+    let matches = command.try_get_matches_from(arguments).map_err(stop)?;
     let (name, matches) = matches.subcommand().ok_or_else(|| Stop::Usage("error: no command".into()))?;
     let Some((_, verb, ..)) = VERBS.into_iter().find(|(known, ..)| *known == name) else {
         return aws_cli::options(matches).map(Invocation::SignalResource);

@@ -1,20 +1,23 @@
 //! Keys to sign with.
 
-use std::error::Error;
 use std::time::{Duration, SystemTime};
 
 use aws_config::Region;
-use aws_config::default_provider::credentials::DefaultCredentialsChain;
 use aws_config::ecs::EcsCredentialsProvider;
-use aws_config::imds::credentials::ImdsCredentialsProvider;
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
 use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::profile::{self, ProfileFileCredentialsProvider};
+use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
+use aws_smithy_types::DateTime;
+use aws_smithy_types::date_time::Format;
 
 use super::{Aws, AwsError, Credentials, Node, REQUEST_LIMIT};
 use crate::host::variable;
 use crate::model::Secret;
+
+const ROLES: &str = "meta-data/iam/security-credentials/";
 
 #[derive(Clone, Debug, Default)]
 pub enum CredentialSource {
@@ -39,7 +42,10 @@ impl Aws {
         let keys = match &self.settings.credentials {
             CredentialSource::Chain => self.chain_credentials().await?,
             CredentialSource::Keys { id, secret } => Credentials::new(id, secret.expose(), None, None, "given"),
-            CredentialSource::Role(role) => self.role_credentials(role).await?,
+            CredentialSource::Role(role) => {
+                let missing = || AwsError::Setup(format!("the instance profile has no role named {role}"));
+                self.role_credentials(role).await?.ok_or_else(missing)?
+            }
         };
         self.credentials.replace(Some(keys.clone()));
         Ok(keys)
@@ -57,53 +63,49 @@ impl Aws {
         }
     }
 
+    /// The SDK's providers in the SDK's order. The last, the instance's role, goes through our own metadata client,
+    /// which has its token already.
     async fn chain_credentials(&self) -> Result<Credentials, AwsError> {
-        let region = Region::new(self.region().await?.value.clone());
-        let config = self.provider_config()?.with_region(Some(region.clone()));
-        let provide = async {
-            let Some(name) = &self.settings.profile else {
-                let chain = DefaultCredentialsChain::builder().configure(config).region(region).build().await;
-                return chain.provide_credentials().await;
-            };
+        let config = self.provider_config()?.with_region(Some(Region::new(self.region().await?.value.clone())));
+        let profile = ProfileFileCredentialsProvider::builder().configure(&config);
+        let chain = match &self.settings.profile {
             // As in the aws CLI, a profile that a flag names rules out the keys in the variables.
-            let profile = ProfileFileCredentialsProvider::builder().configure(&config).profile_name(name).build();
-            let chain = CredentialsProviderChain::first_try("Profile", profile)
-                .or_else("EcsContainer", EcsCredentialsProvider::builder().configure(&config).build())
-                .or_else("Ec2InstanceMetadata", ImdsCredentialsProvider::builder().configure(&config).build());
-            chain.provide_credentials().await
+            Some(name) => CredentialsProviderChain::first_try("Profile", profile.profile_name(name).build()),
+            None => CredentialsProviderChain::first_try("Environment", EnvironmentVariableCredentialsProvider::new())
+                .or_else("Profile", profile.build())
+                .or_else("WebIdentity", WebIdentityTokenCredentialsProvider::builder().configure(&config).build()),
         };
-        let none = |cause: &str| AwsError::NoCredentials(cause.into());
-        match tokio::time::timeout(REQUEST_LIMIT, Box::pin(provide)).await {
-            Ok(Ok(keys)) => Ok(keys),
-            Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => {
-                Err(none("none in the variables, the profile, a container or an instance role"))
-            }
-            // Deeper causes may quote a profile's line or a helper's output, which can hold a key.
-            Ok(Err(error @ CredentialsError::InvalidConfiguration(_))) => {
-                Err(none(&format!("{error}; check the AWS profile")))
-            }
-            Ok(Err(error)) => Err(none(&match error.source() {
-                Some(_) => "the instance has no role, or the source of its credentials failed".into(),
-                None => error.to_string(),
-            })),
-            Err(_) => Err(none("the credential chain did not answer in time")),
+        let chain = chain.or_else("Container", EcsCredentialsProvider::builder().configure(&config).build());
+        // Deeper causes may quote a profile's line or a helper's output, which can hold a key.
+        let cause = match tokio::time::timeout(REQUEST_LIMIT, chain.provide_credentials()).await {
+            Ok(Ok(keys)) => return Ok(keys),
+            Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => match self.instance_credentials().await {
+                Ok(Some(keys)) => return Ok(keys),
+                Ok(None) => "none in the variables or a profile, and the instance has no role".into(),
+                Err(error) => format!("none in the variables or a profile, and {error}"),
+            },
+            Ok(Err(error @ CredentialsError::InvalidConfiguration(_))) => format!("{error}; check the AWS profile"),
+            Ok(Err(_)) => "the profile's source, the web identity or the container failed".into(),
+            Err(_) => "the credential chain did not answer in time".into(),
+        };
+        Err(AwsError::NoCredentials(cause))
+    }
+
+    async fn instance_credentials(&self) -> Result<Option<Credentials>, AwsError> {
+        match self.metadata.get(ROLES).await?.as_deref().and_then(|names| names.split_whitespace().next()) {
+            Some(role) => self.role_credentials(role).await,
+            None => Ok(None),
         }
     }
 
-    async fn role_credentials(&self, role: &str) -> Result<Credentials, AwsError> {
-        let text = self.metadata.get(&format!("meta-data/iam/security-credentials/{role}")).await?;
+    async fn role_credentials(&self, role: &str) -> Result<Option<Credentials>, AwsError> {
         let read = |reply: Node| {
-            let token = reply.text_of("Token").map(str::to_owned);
-            Some(Credentials::new(
-                reply.text_of("AccessKeyId")?,
-                reply.text_of("SecretAccessKey")?,
-                token,
-                None,
-                "role",
-            ))
+            let (id, secret) = (reply.text_of("AccessKeyId")?, reply.text_of("SecretAccessKey")?);
+            let expiry = reply.text_of("Expiration").and_then(|time| DateTime::from_str(time, Format::DateTime).ok());
+            let (token, expiry) = (reply.text_of("Token"), expiry.and_then(|time| time.try_into().ok()));
+            Some(Credentials::new(id, secret, token.map(str::to_owned), expiry, "IMDS"))
         };
-        let missing = || AwsError::Setup(format!("the instance profile has no role named {role}"));
-        text.as_deref().and_then(Node::parse).and_then(read).ok_or_else(missing)
+        Ok(self.metadata.get(&format!("{ROLES}{role}")).await?.as_deref().and_then(Node::parse).and_then(read))
     }
 }
 
