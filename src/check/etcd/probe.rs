@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::future::{LocalBoxFuture, join_all};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use url::Url;
 
 use super::answer::{COMMIT_LIMIT, Survey};
@@ -19,6 +19,8 @@ use crate::model::{Finality, Finding};
 use crate::wait::Probe;
 
 const METRICS_INTERVAL: Duration = Duration::from_secs(60);
+/// A cluster that has been ready for this long is looked at half as often. A verdict still rests on a fresh look.
+const SETTLED_AFTER: Duration = Duration::from_secs(60);
 const STACK_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct EtcdProbe {
@@ -30,6 +32,7 @@ pub struct EtcdProbe {
     withhold: Option<String>,
     /// A disk that stalls now and then is quick at most looks.
     slow_commit: Option<(Instant, Duration)>,
+    ready_since: Option<Instant>,
     metrics: Option<(Instant, Vec<String>)>,
     stack_status: Option<(Instant, Result<String, String>)>,
 }
@@ -37,7 +40,17 @@ pub struct EtcdProbe {
 impl EtcdProbe {
     pub fn new(spec: EtcdSpec, aws: Rc<Aws>, withhold: Option<String>) -> Self {
         let surveyor = Surveyor::default();
-        EtcdProbe { spec, aws, surveyor, local: None, withhold, slow_commit: None, metrics: None, stack_status: None }
+        EtcdProbe {
+            spec,
+            aws,
+            surveyor,
+            local: None,
+            withhold,
+            slow_commit: None,
+            ready_since: None,
+            metrics: None,
+            stack_status: None,
+        }
     }
 
     async fn observe_and_judge(&mut self) -> Finding {
@@ -144,6 +157,15 @@ async fn stack_status(aws: &Aws, bootstrap: &Bootstrap) -> Result<String, AwsErr
 
 impl Probe for EtcdProbe {
     fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
-        Box::pin(self.observe_and_judge())
+        Box::pin(async {
+            let finding = self.observe_and_judge().await;
+            self.ready_since = finding.is_ready().then(|| self.ready_since.unwrap_or_else(Instant::now));
+            finding
+        })
+    }
+
+    fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
+        let is_settled = self.ready_since.is_some_and(|since| since.elapsed() > SETTLED_AFTER);
+        Box::pin(sleep(Duration::from_secs(if is_settled { 2 } else { 1 })))
     }
 }
