@@ -24,36 +24,38 @@ pub fn etcd() {
     show("The same at level `spare`", race(5, [Contender { code: 1, ..ours("--etcd-require spare") }, peer(1)]));
 }
 
+/// The small and the large case take turns, since a machine's speed drifts.
 pub fn scale() {
     header();
-    let image = Image::new();
-    image.unit(
-        "app@.service",
-        "DefaultDependencies=no | [Service] | Type=oneshot | RemainAfterExit=yes | ExecStart=true",
-    );
-    let boot = image.boot();
     let list = |count: usize, prefix: &str| (0..count).map(|number| format!(" {prefix}{number}")).collect::<String>();
-    let [few, many] = [100, 1000].map(|count| {
-        boot.shell(&format!("systemctl start {}", list(count, "app@")));
-        race(
-            7,
-            [
-                Contender::new(boot.agent(), format!("{CHECK} {}", list(count, "--unit app@"))),
-                Contender::new(boot.agent(), format!("{CHECK} --unit 'app@*'")),
-                Contender::new(boot.program(&["systemctl"]), format!("is-active {}", list(count, "app@"))),
-            ],
-        )
+    let hosts = [100, 1000].map(|count| (count, Image::new()));
+    let boots = hosts.each_ref().map(|(count, image)| {
+        let app = "DefaultDependencies=no | [Service] | Type=oneshot | RemainAfterExit=yes | ExecStart=true";
+        let boot = image.unit("app@.service", app).boot();
+        boot.shell(&format!("systemctl start {}", list(*count, "app@")));
+        (*count, boot)
     });
+    let [[a, b, c], [d, e, f]] = boots.each_ref().map(|(count, boot)| {
+        [
+            Contender::new(boot.agent(), format!("{CHECK} {}", list(*count, "--unit app@"))),
+            Contender::new(boot.agent(), format!("{CHECK} --unit 'app@*'")),
+            Contender::new(boot.program(&["systemctl"]), format!("is-active {}", list(*count, "app@"))),
+        ]
+    });
+    let costs = race(15, [a, b, c, d, e, f]);
+    let (few, many) = costs.split_at(3);
     growth(["100 units by name", "1,000 units by name"], [&few[0], &many[0]], "systemctl", [&few[2], &many[2]]);
     growth(["100 units by glob", "1,000 units by glob"], [&few[1], &many[1]], "systemctl", [&few[2], &many[2]]);
 
     let server = Server::start(|_| Reply::text(200, "ok"));
-    let [few, many] = [10, 100].map(|count| {
-        let ours = format!("{CHECK} {}", list(count, &format!("--http {}/", server.url())));
-        let peer = format!("--fail --parallel --parallel-immediate {}", list(count, &format!("{}/", server.url())));
-        race(21, [Contender::new(Agent::new(), ours), Contender::new(Agent::launched_by(["curl"]), peer)])
-    });
-    growth(["10 HTTP checks", "100 HTTP checks"], [&few[0], &many[0]], "curl", [&few[1], &many[1]]);
+    let url = server.url();
+    let ours = |count| Contender::new(Agent::new(), format!("{CHECK} {}", list(count, &format!("--http {url}/"))));
+    let curl = |count| {
+        let line = format!("--fail --parallel --parallel-immediate {}", list(count, &format!("{url}/")));
+        Contender::new(Agent::launched_by(["curl"]), line)
+    };
+    let [few, many, curl_few, curl_many] = race(21, [ours(10), ours(100), curl(10), curl(100)]);
+    growth(["10 HTTP checks", "100 HTTP checks"], [&few, &many], "curl", [&curl_few, &curl_many]);
 }
 
 fn growth(what: [&str; 2], [few, many]: [&Cost; 2], peer: &str, peers: [&Cost; 2]) {
