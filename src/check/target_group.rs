@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::LocalBoxFuture;
 
-use crate::host::aws::{Auth, Aws, AwsError, Node, Service};
+use crate::host::aws::{Aws, AwsError, Node, Service};
 use crate::model::{Finding, Steadiness};
 use crate::wait::Probe;
 
@@ -21,11 +21,7 @@ impl TargetGroupSpec {
         let (id, port) = (aws.instance_id().await?, self.port.map(|port| port.to_string()));
         let mut parameters = vec![("TargetGroupArn", self.arn.as_str()), ("Targets.member.1.Id", &id)];
         parameters.extend(port.as_deref().map(|port| ("Targets.member.1.Port", port)));
-        let ask = || aws.query(Service::LOAD_BALANCING, "DescribeTargetHealth", &parameters, Auth::Signed);
-        match ask().await {
-            Err(AwsError::Service(error)) if error.is_clock_skew() => ask().await,
-            answer => answer,
-        }
+        aws.query_despite_skew(Service::LOAD_BALANCING, "DescribeTargetHealth", &parameters).await
     }
 }
 

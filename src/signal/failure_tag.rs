@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::host::aws::{Auth, Aws, AwsError, Service};
+use crate::host::aws::{Aws, Service};
 use crate::model::text::{cut, printable};
 
 /// The signal waits no longer than this.
@@ -24,11 +24,7 @@ pub(super) async fn write(aws: &Aws, key: &str, reason: &str) -> Result<(), Stri
     let tag = async {
         let id = aws.instance_id().await?;
         let parameters = [("ResourceId.1", id.as_str()), ("Tag.1.Key", key), ("Tag.1.Value", &value)];
-        let create = || aws.query(Service::EC2, "CreateTags", &parameters, Auth::Signed);
-        match create().await {
-            Err(AwsError::Service(error)) if error.is_clock_skew() => create().await,
-            answer => answer,
-        }
+        aws.query_despite_skew(Service::EC2, "CreateTags", &parameters).await
     };
     let cause = match tokio::time::timeout(LIMIT, Box::pin(tag)).await {
         Ok(Ok(_)) => return Ok(()),

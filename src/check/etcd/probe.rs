@@ -86,9 +86,7 @@ impl EtcdProbe {
         if self.local.is_some() || self.spec.member.is_some() {
             return Ok(());
         }
-        let places = join_all(self.spec.endpoints.iter().map(locate)).await;
-        let local: Vec<_> =
-            self.spec.endpoints.iter().zip(&places).filter(|(_, place)| place.is_local()).map(|(url, _)| url).collect();
+        let (local, some_are_unreachable) = on_this_host(&self.spec.endpoints).await;
         let way_out = "name it with --etcd-member, list only its endpoint, or use --etcd-require quorum";
         let (what, certain) = match local[..] {
             [only] => {
@@ -96,7 +94,7 @@ impl EtcdProbe {
                 return Ok(());
             }
             _ if self.spec.level == Level::Quorum => return Ok(()),
-            [] if places.contains(&Whereabouts::Unreachable) => {
+            [] if some_are_unreachable => {
                 ("no listed endpoint is on this host, and some have no address or route yet".into(), false)
             }
             [] => ("no listed endpoint is on this host".into(), true),
@@ -129,17 +127,15 @@ impl EtcdProbe {
             self.stack_status = Some((Instant::now(), status));
         }
         // A member without quorum answers nothing, so only its address can say which one it is.
-        let places = join_all(self.spec.endpoints.iter().map(locate)).await;
-        let mut here = self.spec.endpoints.iter().zip(places).filter(|(_, place)| place.is_local()).map(|(url, _)| url);
-        let own = here.next().filter(|_| here.next().is_none());
-        let why_not = match (self.stack_status.as_ref().map(|(_, status)| status.as_deref()), own) {
-            (Some(Ok("CREATE_IN_PROGRESS")), Some(url)) => {
+        let (local, _) = on_this_host(&self.spec.endpoints).await;
+        let why_not = match (self.stack_status.as_ref().map(|(_, status)| status.as_deref()), &local[..]) {
+            (Some(Ok("CREATE_IN_PROGRESS")), [url]) => {
                 let (host, port) =
                     (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or_default());
                 let enough = "this member accepts connections, which is enough while the stack is being created";
                 return knock(host, port, READ_LIMIT).await.map_or(full, |()| Finding::ready(enough));
             }
-            (Some(Ok("CREATE_IN_PROGRESS")), None) => "it needs exactly one endpoint on this host".into(),
+            (Some(Ok("CREATE_IN_PROGRESS")), _) => "it needs exactly one endpoint on this host".into(),
             (Some(Ok(status)), _) => format!("the stack is {status}"),
             (Some(Err(cause)), _) => format!("it needs cloudformation:DescribeStacks ({cause})"),
             (None, _) => return full,
@@ -147,6 +143,13 @@ impl EtcdProbe {
         full.reason = format!("{}; --etcd-bootstrap does not apply: {why_not}", full.reason);
         full
     }
+}
+
+/// The endpoints on this host, and whether any other has no address or route yet.
+async fn on_this_host(endpoints: &[Url]) -> (Vec<&Url>, bool) {
+    let places = join_all(endpoints.iter().map(locate)).await;
+    let local = endpoints.iter().zip(&places).filter(|(_, place)| place.is_local()).map(|(url, _)| url);
+    (local.collect(), places.contains(&Whereabouts::Unreachable))
 }
 
 async fn stack_status(aws: &Aws, bootstrap: &Bootstrap) -> Result<String, AwsError> {

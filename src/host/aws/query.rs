@@ -53,6 +53,20 @@ impl Aws {
         self.conclude(action, &endpoint, self.client()?.exchange(request, REQUEST_LIMIT, body_limit).await, &secrets)
     }
 
+    /// A signed call outside the retry policy. It is made again only if the first reply corrected the clock.
+    pub async fn query_despite_skew(
+        &self,
+        service: Service,
+        action: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<Node, AwsError> {
+        let ask = || self.query(service, action, parameters, Auth::Signed);
+        match ask().await {
+            Err(AwsError::Service(error)) if error.is_clock_skew() => ask().await,
+            answer => answer,
+        }
+    }
+
     /// Asks CloudFormation's endpoint nothing, to learn whether it can be reached and what time it has.
     pub async fn greet(&self) -> Result<(Reply, Option<i64>), AwsError> {
         let (endpoint, client) = (self.endpoint(Service::CLOUDFORMATION).await?, self.client()?);
