@@ -32,11 +32,7 @@ pub async fn main(request: &Request) -> u8 {
     let mut policy = None;
     if let Ok(plan) = &plan {
         let Some((found, needed)) = interrupt
-            .or(Box::pin(diagnose::examine(
-                plan,
-                aws_for(plan),
-                template::read_call,
-            )))
+            .or(diagnose::examine(plan, aws_for(plan), template::read_call))
             .await
         else {
             console::error(INTERRUPTED);

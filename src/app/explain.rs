@@ -13,7 +13,7 @@ use crate::signal::region_of_arn;
 
 pub async fn main(options: &Options) -> u8 {
     log::start_at(LevelFilter::ERROR, options.verbose);
-    let code = Interrupt::listen().or(Box::pin(explain(options))).await;
+    let code = Interrupt::listen().or(explain(options)).await;
     code.unwrap_or_else(|| {
         console::error(INTERRUPTED);
         exit::UNKNOWN

@@ -25,7 +25,7 @@ pub async fn main(request: &Request) -> u8 {
     warnings.iter().for_each(|w| tracing::warn!("{w}"));
     let mut narrator = Narrator::new(plan.timing.timeout);
     let observer = &mut |checks: &[CheckReport]| narrator.show(checks);
-    let watching = Box::pin(watch(spec, Rc::new(aws_for(&plan)), observer));
+    let watching = watch(spec, Rc::new(aws_for(&plan)), observer);
     let report = match interrupt.or(watching).await {
         Some(Ok(report)) => report,
         Some(Err(error)) => {

@@ -47,7 +47,7 @@ pub async fn main(request: &Request) -> u8 {
             _ => session.lock(request).await,
         }
     };
-    let verdict = match interrupt.or(Box::pin(work)).await {
+    let verdict = match interrupt.or(work).await {
         Some(Decided::Verdict(verdict)) => verdict,
         Some(Decided::Misuse(cause)) => return exit::with_errors(request, &[cause]),
         None => {

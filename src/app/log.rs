@@ -3,7 +3,7 @@
 use std::{fmt, io};
 
 use tracing::level_filters::LevelFilter;
-use tracing::{Event, Level, Metadata, Subscriber};
+use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{Targets, filter_fn};
 use tracing_subscriber::fmt::format::{Writer, debug_fn};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
@@ -11,7 +11,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::console;
-use crate::host::{DETAIL, variable};
+use crate::host::variable;
 use crate::model::text::{cut, printable};
 
 /// Starts the log at this level, unless `CFN_READY_LOG`, or else `RUST_LOG`, sets another for this program.
@@ -20,7 +20,7 @@ pub(crate) fn start(level: LevelFilter) {
     // Libraries' events are never shown, whatever is asked for, because they quote URLs and headers.
     let filter = filter_fn(move |event| {
         event.target().starts_with(env!("CARGO_CRATE_NAME"))
-            && targets.would_enable(event.target(), &level_of(event))
+            && targets.would_enable(event.target(), event.level())
     });
     let lines = tracing_subscriber::fmt::layer()
         .fmt_fields(debug_fn(|line, _, value| {
@@ -79,15 +79,6 @@ fn stderr_is_journal() -> bool {
     variable("JOURNAL_STREAM").is_some_and(|journal| stderr == Ok(journal))
 }
 
-/// A release build has no `debug!` events, so ours are `info!` events with the target `DETAIL`.
-fn level_of(event: &Metadata<'_>) -> Level {
-    if event.target() == DETAIL {
-        Level::DEBUG
-    } else {
-        *event.level()
-    }
-}
-
 /// Starts each line with its level: a word for people, or the prefix from which the journal takes a priority.
 struct LineFormat {
     to_journal: bool,
@@ -104,7 +95,7 @@ where
         mut line: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        let (priority, word) = match level_of(event.metadata()) {
+        let (priority, word) = match *event.metadata().level() {
             Level::ERROR => ("<3>", "error: "),
             Level::WARN => ("<4>", "warning: "),
             Level::INFO => ("<6>", "info: "),

@@ -73,7 +73,7 @@ pub(super) async fn wait_and_signal(request: &Request) -> Result<(Report, u8), S
         is_config_broken,
     } = match request.flags.script() {
         Some(script) if !is_broken => {
-            Box::pin(drive_beside(script, request, &mut driver, &mut interrupt)).await
+            drive_beside(script, request, &mut driver, &mut interrupt).await
         }
         _ => drive(&mut driver, &mut interrupt).await,
     };

@@ -53,7 +53,7 @@ pub(super) async fn unchecked_trouble(driver: &Driver) -> Option<String> {
         return None;
     }
     // Best effort: a host without unit checks need have no bus.
-    let trouble = Box::pin(driver.context().systemd.user_data_trouble());
+    let trouble = driver.context().systemd.user_data_trouble();
     let trouble = timeout(Duration::from_secs(1), trouble).await.ok()??;
     Some(format!(
         "cloud-init's user data {trouble} and is not among the checks; add --cloud-init"

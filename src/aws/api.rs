@@ -19,7 +19,7 @@ use super::metadata::Metadata;
 use super::settings::{AwsSettings, CredentialSource, Found, Origin, REQUEST_LIMIT};
 use super::{credentials, reply};
 use crate::host::http::{NetError, Reply, Request};
-use crate::host::{DETAIL, variable};
+use crate::host::variable;
 use crate::model::{Secret, Status};
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
@@ -76,7 +76,7 @@ impl Api {
             .or_else(|| from_variable("AWS_DEFAULT_REGION"))
         {
             Some(found) => found,
-            None => Box::pin(self.discover_region()).await?,
+            None => self.discover_region().await?,
         };
         valid_region(&found.value)
             .map_err(|cause| AwsError::Setup(format!("{}: {cause}", found.origin)))?;
@@ -107,12 +107,7 @@ impl Api {
         let keys = match &self.settings.credentials {
             CredentialSource::Chain => {
                 let region = &self.region().await?.value;
-                Box::pin(credentials::from_chain(
-                    &self.settings,
-                    region,
-                    &self.metadata,
-                ))
-                .await?
+                credentials::from_chain(&self.settings, region, &self.metadata).await?
             }
             CredentialSource::Keys { id, secret } => {
                 Credentials::new(id, secret.expose(), None, None, "given")
@@ -190,7 +185,7 @@ impl Api {
         parameters: &[(&str, &str)],
         auth: Auth,
     ) -> Result<Value, AwsError> {
-        Box::pin(async {
+        async {
             let endpoint = self.endpoint(service).await?;
             let form = url::form_urlencoded::Serializer::new(String::new())
                 .append_pair("Action", action)
@@ -213,7 +208,7 @@ impl Api {
                 .exchange(request.body_limit(body_limit))
                 .await;
             self.read_reply(action, &endpoint, reply, &secrets)
-        })
+        }
         .await
     }
 
@@ -266,8 +261,8 @@ impl Api {
         let reply = reply.map_err(|error| AwsError::from_exchange(&from, error))?;
         let mut result = reply::result(&reply, action, &from, secrets);
         match &result {
-            Ok(_) => tracing::info!(target: DETAIL, "{action} at {from}: HTTP {}", reply.status),
-            Err(error) => tracing::info!(target: DETAIL, "{action} at {from}: {error}"),
+            Ok(_) => tracing::debug!("{action} at {from}: HTTP {}", reply.status),
+            Err(error) => tracing::debug!("{action} at {from}: {error}"),
         }
         if let Err(AwsError::Service(error)) = &mut result {
             if error.kind == ErrorKind::ExpiredKeys && self.has_fixed_keys() {

@@ -1,6 +1,6 @@
 //! Where each service is, in every partition.
 
-use aws_sdk_sts::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
+use aws_sdk_cloudformation::config::endpoint::{DefaultResolver, Params, ResolveEndpoint};
 use url::Url;
 
 use super::error::AwsError;
@@ -57,8 +57,8 @@ impl Service {
         parse_endpoint("the region's endpoint", &standard.map_err(AwsError::Setup)?)
     }
 
-    /// The public endpoint. Our four services follow the pattern of STS in every partition, so the
-    /// resolver that the credential chain already brings serves them all.
+    /// The public endpoint. Our four services follow the pattern of CloudFormation in every
+    /// partition, so its resolver serves them all.
     pub async fn standard_endpoint(
         self,
         region: &str,
@@ -78,7 +78,7 @@ impl Service {
             .resolve_endpoint(&params)
             .await
             .map_err(|error| error.to_string())?;
-        Ok(endpoint.url().replacen("sts", self.name, 1))
+        Ok(endpoint.url().replacen("cloudformation", self.name, 1))
     }
 }
 

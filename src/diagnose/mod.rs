@@ -35,15 +35,15 @@ pub(crate) async fn examine(
         aws: Rc::new(aws),
     };
     let outside = async {
-        let (mut diagnoses, is_reachable) = Box::pin(access::examine(&context)).await;
-        diagnoses.extend(Box::pin(targets::examine(&context, is_reachable)).await);
-        diagnoses.extend(Box::pin(leaving::examine(&context)).await);
-        diagnoses.extend(Box::pin(joining::examine(&context)).await);
+        let (mut diagnoses, is_reachable) = access::examine(&context).await;
+        diagnoses.extend(targets::examine(&context, is_reachable).await);
+        diagnoses.extend(leaving::examine(&context).await);
+        diagnoses.extend(joining::examine(&context).await);
         diagnoses
     };
-    let (outside, units) = tokio::join!(outside, Box::pin(units::examine(plan)));
+    let (outside, units) = tokio::join!(outside, units::examine(plan));
     (
         [outside, units, user_data::examine(plan).await].concat(),
-        Box::pin(policy::least(&context)).await,
+        policy::least(&context).await,
     )
 }

@@ -19,9 +19,10 @@ pub async fn examine(context: &DoctorContext<'_>, is_reachable: bool) -> Vec<Dia
     for spec in &context.plan.delivery.targets {
         let target = Target::new(spec.clone(), context.aws.clone());
         match spec {
-            TargetSpec::Stack(spec) => diagnoses
-                .extend(Box::pin(stack::examine(context, spec, &target, is_reachable)).await),
-            TargetSpec::Hook(spec) => diagnoses.extend(Box::pin(hook(context, spec)).await),
+            TargetSpec::Stack(spec) => {
+                diagnoses.extend(stack::examine(context, spec, &target, is_reachable).await)
+            }
+            TargetSpec::Hook(spec) => diagnoses.extend(hook(context, spec).await),
             TargetSpec::Handle(spec) => diagnoses.push(handle(context, spec, &target).await),
             TargetSpec::Heat(spec) => diagnoses.push(handle(context, &spec.handle, &target).await),
         }

@@ -69,13 +69,8 @@ impl Connection {
         let addresses = names::resolve(url)
             .await
             .map_err(|error| EtcdError::Unreachable(describe(&error)))?;
-        let client = Box::pin(Client::open(
-            &Route::direct(access.tls),
-            url,
-            Protocol::Http2,
-            &addresses,
-        ))
-        .await?;
+        let client =
+            Client::open(&Route::direct(access.tls), url, Protocol::Http2, &addresses).await?;
         let login = match access.login {
             Some(_) if access.requires_tls && url.scheme() != "https" => None,
             Some(Login {

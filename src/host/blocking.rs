@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
-
 /// For one read or write of a small file.
 pub const FILE_LIMIT: Duration = Duration::from_secs(5);
 
@@ -35,21 +33,14 @@ pub async fn with_path<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> io::Result<T> {
-    let (sender, mut receiver) = oneshot::channel();
-    run_job(path, Box::new(move |path| drop(sender.send(work(path))))).await?;
-    receiver.try_recv().map_err(io::Error::other)?
-}
-
-/// The job is boxed, so that the binary holds tokio's task code once, and not for each caller.
-async fn run_job(path: &Path, job: Box<dyn FnOnce(&Path) + Send>) -> io::Result<()> {
     if is_stuck(path) {
         return Err(no_answer());
     }
     let path = Arc::new(path.to_owned());
     let entry = Arc::downgrade(&path);
-    let call = tokio::task::spawn_blocking(move || job(&path));
+    let call = tokio::task::spawn_blocking(move || work(&path));
     match tokio::time::timeout(FILE_LIMIT, call).await {
-        Ok(result) => result.map_err(io::Error::other),
+        Ok(result) => result.map_err(io::Error::other)?,
         Err(_) => {
             if let Ok(mut stuck) = STUCK.lock() {
                 stuck.push(entry);

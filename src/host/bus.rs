@@ -171,7 +171,7 @@ impl Bus {
             }
         };
         // Boxed, so that a call takes little memory while it waits for its turn.
-        let result = Box::pin(timeout(CALL_LIMIT, attempts)).await;
+        let result = timeout(CALL_LIMIT, attempts).await;
         result.unwrap_or_else(|_| {
             self.gave_up.replace(Some((Instant::now(), last.clone())));
             Err(last)
@@ -183,7 +183,7 @@ impl Bus {
         if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_closed()) {
             return Ok(connection.clone());
         }
-        Ok(slot.insert(Box::pin(self.connect()).await?).clone())
+        Ok(slot.insert(self.connect().await?).clone())
     }
 
     async fn connect(&self) -> Result<Connection, BusError> {

@@ -25,4 +25,4 @@ pub(crate) mod tls;
 pub(crate) mod yaml;
 
 pub use environment::{switch, variable};
-pub use messages::{DETAIL, describe};
+pub use messages::describe;

@@ -3,7 +3,6 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use crate::host::DETAIL;
 use crate::model::text::{cut, printable};
 
 /// Sets the unit's status. It never blocks, and a failure is only logged, so that it cannot cost a verdict.
@@ -30,6 +29,6 @@ fn tell(message: &str) {
         sender.send_to_addr(message.as_bytes(), &address)
     };
     if let Err(error) = send() {
-        tracing::info!(target: DETAIL, "cannot tell systemd the status: {error}");
+        tracing::debug!("cannot tell systemd the status: {error}");
     }
 }

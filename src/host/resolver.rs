@@ -33,7 +33,7 @@ pub(super) async fn lookup(host: &str, port: u16) -> io::Result<Vec<SocketAddr>>
             (Ipv6Addr::LOCALHOST, 0).into(),
         ]
     } else {
-        Box::pin(by_name(host)).await?
+        by_name(host).await?
     };
     addresses
         .iter_mut()

@@ -36,7 +36,7 @@ pub async fn write(aws: &Aws, key: &str, reason: &str) -> Option<String> {
             .create_tag(&aws.instance_id().await?, key, &value)
             .await
     };
-    let cause = match tokio::time::timeout(LIMIT, Box::pin(tag)).await {
+    let cause = match tokio::time::timeout(LIMIT, tag).await {
         Ok(result) => result.err()?.to_string(),
         Err(_) => "no answer in time".into(),
     };

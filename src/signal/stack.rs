@@ -7,7 +7,6 @@ use super::address::{Address, TargetTraits};
 use crate::aws::{
     Auth, Aws, AwsError, ErrorKind, Permission, Scope, Service, ServiceError, StackTags,
 };
-use crate::host::DETAIL;
 use crate::model::Signal;
 
 /// How long to spend on reading a tag that only improves an error message.
@@ -153,7 +152,7 @@ impl StackSpec {
             Err(error)
                 if self.auth == AuthChoice::Auto && (error.is_forbidden() || are_keys_useless) =>
             {
-                tracing::info!(target: DETAIL, "{error}; using the instance's identity");
+                tracing::debug!("{error}; using the instance's identity");
                 send(Auth::Instance)
                     .await
                     .map_err(|second| combine_errors(error, second))

@@ -124,24 +124,20 @@ impl Target {
     /// answers.
     pub async fn address(&self) -> Result<Address, AwsError> {
         match &self.spec {
-            TargetSpec::Stack(stack) => Box::pin(stack.address(&self.aws, &self.auth)).await,
-            TargetSpec::Handle(handle) => Box::pin(handle.address(handle.name(), &self.aws)).await,
-            TargetSpec::Heat(heat) => Box::pin(heat.address(&self.aws)).await,
-            TargetSpec::Hook(hook) => Box::pin(hook.address(&self.aws)).await,
+            TargetSpec::Stack(stack) => stack.address(&self.aws, &self.auth).await,
+            TargetSpec::Handle(handle) => handle.address(handle.name(), &self.aws).await,
+            TargetSpec::Heat(heat) => heat.address(&self.aws).await,
+            TargetSpec::Hook(hook) => hook.address(&self.aws).await,
         }
     }
 
     /// Makes one attempt. Any reply other than an acceptance is an error, even "already signalled".
     pub async fn request(&self, address: &Address, signal: &Signal) -> Result<(), AwsError> {
         match &self.spec {
-            TargetSpec::Stack(stack) => {
-                Box::pin(stack.send(&self.aws, &self.auth, address, signal)).await
-            }
-            TargetSpec::Handle(handle) => {
-                Box::pin(handle.send(&self.aws, address, signal, None)).await
-            }
-            TargetSpec::Heat(heat) => Box::pin(heat.send(&self.aws, address, signal)).await,
-            TargetSpec::Hook(hook) => Box::pin(hook.send(&self.aws, signal)).await,
+            TargetSpec::Stack(stack) => stack.send(&self.aws, &self.auth, address, signal).await,
+            TargetSpec::Handle(handle) => handle.send(&self.aws, address, signal, None).await,
+            TargetSpec::Heat(heat) => heat.send(&self.aws, address, signal).await,
+            TargetSpec::Hook(hook) => hook.send(&self.aws, signal).await,
         }
     }
 
@@ -168,13 +164,7 @@ impl Target {
                 Ok(Receipt::NotWaiting(reply.message))
             }
             (Some(ErrorKind::NoActiveLifecycleAction), AwsError::Service(reply)) => {
-                Box::pin(hook::explain_no_action(
-                    &self.aws,
-                    address,
-                    signal,
-                    reply.message,
-                ))
-                .await
+                hook::explain_no_action(&self.aws, address, signal, reply.message).await
             }
             (_, error) => Err(self.with_hint(DeliveryError::sending(&error), &error).await),
         }
@@ -188,11 +178,11 @@ impl Target {
     ) -> Result<String, DeliveryError> {
         let described = match &self.spec {
             TargetSpec::Stack(stack) => {
-                Box::pin(stack.describe(&self.aws, &self.auth, address, signal)).await
+                stack.describe(&self.aws, &self.auth, address, signal).await
             }
             TargetSpec::Handle(handle) => Ok(handle.describe(address, signal, None)),
             TargetSpec::Heat(heat) => Ok(heat.describe(address, signal)),
-            TargetSpec::Hook(hook) => Box::pin(hook.describe(&self.aws, signal)).await,
+            TargetSpec::Hook(hook) => hook.describe(&self.aws, signal).await,
         };
         described.map_err(|error| DeliveryError::preparing(&error))
     }
@@ -202,7 +192,7 @@ impl Target {
         let TargetSpec::Hook(hook) = &self.spec else {
             return Ok(());
         };
-        Box::pin(hook.heartbeat(&self.aws))
+        hook.heartbeat(&self.aws)
             .await
             .map_err(|error| DeliveryError::preparing(&error))
     }
@@ -210,7 +200,7 @@ impl Target {
     /// Advice on how to fix an error, if there is any.
     pub async fn hint(&self, error: &AwsError) -> Option<String> {
         match &self.spec {
-            TargetSpec::Stack(stack) => Box::pin(stack.hint(&self.aws, error)).await,
+            TargetSpec::Stack(stack) => stack.hint(&self.aws, error).await,
             TargetSpec::Handle(_) => handle::hint(error),
             TargetSpec::Heat(_) => heat::hint(error),
             TargetSpec::Hook(_) => hook::hint(error),

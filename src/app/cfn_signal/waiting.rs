@@ -39,7 +39,7 @@ pub(super) async fn wait_and_signal(
         return Err(vec!["cannot make the request of `run`".into()]);
     };
     request.flags = Arc::new(Settings::for_caller(target, caller));
-    let (report, _) = match Box::pin(run::wait_and_signal(&request)).await {
+    let (report, _) = match run::wait_and_signal(&request).await {
         Ok(ended) => ended,
         Err(Stop::Misuse(errors)) => return Err(errors),
         Err(Stop::Interrupted) => return Err(vec![INTERRUPTED.into()]),

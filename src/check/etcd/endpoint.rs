@@ -118,7 +118,7 @@ impl Endpoint {
             }
         }
         let began = Instant::now();
-        let text = Box::pin(legacy::metrics(&self.url, &self.tls(spec), EXTRA_LIMIT)).await;
+        let text = legacy::metrics(&self.url, &self.tls(spec), EXTRA_LIMIT).await;
         let metrics = text.map(|text| Rc::new(Metrics::parse(&text)));
         *last = Some((began, metrics.clone()));
         metrics
@@ -133,7 +133,7 @@ impl Endpoint {
             Err(error) => Answer::failed(error.clone()),
         };
         if matches!(answer.read, Err(EtcdError::NoGrpc(_))) && !self.session.has_spoken_grpc() {
-            answer = Box::pin(ask_without_grpc(&self.url, spec)).await;
+            answer = ask_without_grpc(&self.url, spec).await;
         }
         self.failing_since.set(
             answer

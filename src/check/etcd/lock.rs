@@ -94,7 +94,7 @@ impl LockReader {
         {
             return last.is_gone.clone();
         }
-        let asking = Box::pin(self.aws.api.is_instance_terminated(instance));
+        let asking = self.aws.api.is_instance_terminated(instance);
         let is_gone = match timeout(EC2_LIMIT, asking).await {
             Ok(Ok(answer)) => Ok(answer.unwrap_or(record.age(wall_clock()) > EC2_LAG)),
             Ok(Err(error)) => Err(error.to_string()),

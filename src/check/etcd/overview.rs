@@ -125,7 +125,7 @@ impl Overseer {
             level: stricter.unwrap_or(self.spec.level),
             ..self.spec.clone()
         };
-        let mut survey = Box::pin(self.surveyor.survey(&spec, local)).await;
+        let mut survey = self.surveyor.survey(&spec, local).await;
         let remembered = self.last.iter().flat_map(|last| &last.peers);
         let requires_tls = spec.access().requires_tls;
         let others: Vec<Url> = remembered
@@ -136,7 +136,7 @@ impl Overseer {
             .collect();
         if !others.is_empty() && survey.answers.values().all(|answer| answer.read.is_err()) {
             spec.endpoints.extend(others);
-            survey = Box::pin(self.surveyor.survey(&spec, local)).await;
+            survey = self.surveyor.survey(&spec, local).await;
             // A former peer's address may have passed to another cluster.
             if let Some(last) = &self.last {
                 let is_foreign = |cluster: u64| format!("{cluster:x}") != last.cluster_id;

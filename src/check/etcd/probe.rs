@@ -62,11 +62,9 @@ impl EtcdProbe {
         let survey = self.surveyor.survey(&self.spec, self.local.as_ref()).await;
         let mut finding = advice::finding(&self.spec, &survey);
         let judge = Judge::new(&self.spec, &survey);
-        Box::pin(
-            self.lock
-                .veto(&self.spec, &judge, &mut self.surveyor, &mut finding),
-        )
-        .await;
+        self.lock
+            .veto(&self.spec, &judge, &mut self.surveyor, &mut finding)
+            .await;
         let own = judge.own_answer();
         let own_commit = own.and_then(|(_, own)| Some(own.commit.as_ref()?.as_ref().ok()?.took));
         self.history.annotate(
@@ -78,7 +76,7 @@ impl EtcdProbe {
         if let Some(bootstrap) = &mut self.bootstrap
             && !finding.is_ready()
         {
-            finding = Box::pin(bootstrap.apply(&self.spec.endpoints, finding)).await;
+            finding = bootstrap.apply(&self.spec.endpoints, finding).await;
         }
         finding
             .warnings

@@ -39,7 +39,7 @@ pub async fn ask_about_quorum(
         };
     }
     if asked.discovers {
-        match Box::pin(discover(&asked)).await {
+        match discover(&asked).await {
             Discovery::Found(found, _) => asked = *found,
             Discovery::NotChecked(why) => (cause, may_be_unnamed) = (why, true),
             Discovery::Stopped(_) | Discovery::Nothing => {}
@@ -56,7 +56,7 @@ pub async fn ask_about_quorum(
         asked
             .endpoints
             .extend(local.clone().into_iter().chain(peers));
-        let survey = Box::pin(Surveyor::default().survey(&asked, local.as_ref())).await;
+        let survey = Surveyor::default().survey(&asked, local.as_ref()).await;
         match from_survey(&asked, survey, last) {
             Ok(answer) => return answer,
             Err(error) => cause = error,

@@ -115,10 +115,14 @@ impl Surveyor {
         if asks_members(spec, &survey)
             && let Some(view) = authority(spec, &survey).cloned()
         {
-            Box::pin(self.divergences.compare(&view, &mut survey, &connections)).await;
+            self.divergences
+                .compare(&view, &mut survey, &connections)
+                .await;
             self.divergences.mark(&mut survey);
-            survey.links =
-                Box::pin(self.network.examine(spec, &survey, &self.endpoints, began)).await;
+            survey.links = self
+                .network
+                .examine(spec, &survey, &self.endpoints, began)
+                .await;
         }
         survey
     }
@@ -143,7 +147,7 @@ impl Surveyor {
                 if local != Some(&url) && !is_alias_of_local(&survey, &url) {
                     prefetch_metrics(spec, endpoint.clone(), false);
                 }
-                asking.push(async move { (url, Box::pin(endpoint.ask(spec, &commits)).await) });
+                asking.push(async move { (url, endpoint.ask(spec, &commits).await) });
             }
             let next = match deadline {
                 Some(deadline) => timeout_at(deadline, asking.next()).await.ok().flatten(),

@@ -91,7 +91,7 @@ impl UnitProbe {
             named,
         };
         // Boxed, so that a thousand looks take little memory while they wait for the bus.
-        Box::pin(self.observe_and_judge(look)).await
+        self.observe_and_judge(look).await
     }
 
     async fn observe_and_judge(&mut self, look: Look) -> Result<Finding, ReadError> {

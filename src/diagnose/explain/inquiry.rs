@@ -75,7 +75,7 @@ impl Inquiry<'_> {
                 }
             }
             if self.failures.len() == known {
-                let failure = Box::pin(self.examine(&root)).await;
+                let failure = self.examine(&root).await;
                 self.failures.push(failure);
             }
         }

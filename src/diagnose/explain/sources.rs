@@ -175,7 +175,7 @@ impl<'a> Sources<'a> {
         let (reason, is_general) = if self.reads > MOST_READS {
             (format!("explain stops after {MOST_READS} reads"), true)
         } else {
-            match timeout_at(self.deadline, Box::pin(ask(call))).await {
+            match timeout_at(self.deadline, ask(call)).await {
                 Ok(Ok(answer)) => return Some(answer),
                 Ok(Err(error)) => describe(action, subject, &error),
                 Err(_) => (

@@ -38,7 +38,7 @@ impl Route {
     /// One exchange in HTTP/1.1, over a connection of its own and with the certificates read
     /// again. A kept connection would hide a server that no longer accepts any.
     pub async fn exchange(&self, request: Request) -> Result<Reply, NetError> {
-        let client = Box::pin(Client::open(self, &request.url, Protocol::Http1, &[])).await?;
+        let client = Client::open(self, &request.url, Protocol::Http1, &[]).await?;
         client.exchange(request).await
     }
 }
@@ -144,7 +144,7 @@ impl Client {
         if let Some(body) = request.body {
             builder = builder.body(body);
         }
-        let exchange = Box::pin(read_reply(builder, request.body_limit, request.last_words));
+        let exchange = read_reply(builder, request.body_limit, request.last_words);
         let (failure, text) = match tokio::time::timeout(request.time_limit, exchange).await {
             Ok(Ok(reply)) => {
                 let warnings = self.handshake.warnings();

@@ -56,7 +56,7 @@ impl<'a> Endpoints<'a> {
         }
         let this = &*self;
         let asking = urls.into_iter().map(|(url, peer_url)| async move {
-            let answer = Box::pin(this.ask(&url, peer_url)).await;
+            let answer = this.ask(&url, peer_url).await;
             (url, answer)
         });
         join_all(asking).await.into_iter().collect()

@@ -60,7 +60,7 @@ impl<'a> Driver<'a> {
 
     /// `show` is told what it waits for. Whether it returns or is cancelled, [`Driver::finish`] follows.
     pub async fn run(&mut self, limit: Duration, show: &mut dyn FnMut(&Finding)) {
-        let _ = timeout(limit + OVERTIME, Box::pin(self.take_steps(limit, show))).await;
+        let _ = timeout(limit + OVERTIME, self.take_steps(limit, show)).await;
     }
 
     /// Frees the lock where it is still held, and returns the result.
@@ -71,7 +71,7 @@ impl<'a> Driver<'a> {
             } else {
                 OVERTIME * 2
             };
-            let _ = timeout(limit, Box::pin(self.wind_up(is_interrupted))).await;
+            let _ = timeout(limit, self.wind_up(is_interrupted)).await;
             if self.may_hold_lock {
                 let warning = "this instance may still hold the lock; run `cfn-ready join` again, or `cfn-ready unlock --force`";
                 self.finding.warnings.push(warning.into());

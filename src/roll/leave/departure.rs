@@ -124,7 +124,7 @@ impl Instance<'_> {
             biased;
             never = hook.send_heartbeats() => match never {},
             never = group.follow(&aws), if has_etcd => match never {},
-            report = Box::pin(self.drive(departure, &hook, &group, observer)) => report,
+            report = self.drive(departure, &hook, &group, observer) => report,
         }
     }
 
@@ -171,7 +171,7 @@ impl Instance<'_> {
                 }
                 (Action::Complete(result, pause), _) => {
                     sleep(pause).await;
-                    let reply = Box::pin(hook.complete(result)).await;
+                    let reply = hook.complete(result).await;
                     detail = note_reply(&reply, &detail);
                     Event::Completed(reply)
                 }
@@ -202,7 +202,7 @@ impl Instance<'_> {
         if is_retained {
             // A removal that got no reply may still take effect, and needs the lock until then.
             sleep(settles_at.saturating_sub(clock.now())).await;
-            warnings.push(Box::pin(self.give_back()).await.0);
+            warnings.push(self.give_back().await.0);
         }
         Report {
             verdict: match machine.has_timed_out() || is_retained {

@@ -50,7 +50,7 @@ impl GroupWatch {
     pub async fn follow(&self, aws: &Aws) -> Infallible {
         let mut located = Vec::new();
         loop {
-            let capacity = match Box::pin(self.read(aws, &mut located)).await {
+            let capacity = match self.read(aws, &mut located).await {
                 Ok(()) => None,
                 Err(error) if error.is_forbidden() => Some(Capacity::Forbidden),
                 Err(error) => Some(Capacity::Unknown(error.to_string())),

@@ -32,9 +32,7 @@ impl TerminateHook<'_> {
             let id = self.aws.instance_id().await.ok()?;
             self.aws.api.describe_group_instance(&id).await.ok()?
         };
-        tokio::time::timeout(STATE_LIMIT, Box::pin(read))
-            .await
-            .ok()?
+        tokio::time::timeout(STATE_LIMIT, read).await.ok()?
     }
 
     /// A state that cannot be read counts as no.
@@ -57,7 +55,7 @@ impl TerminateHook<'_> {
 
     /// The instance's state cannot tell this hook from another, but a heartbeat can.
     pub async fn is_open(&self) -> bool {
-        Box::pin(self.spec.heartbeat(self.aws)).await.is_ok()
+        self.spec.heartbeat(self.aws).await.is_ok()
     }
 
     /// Runs until it is dropped. A hook that has yet to open refuses them, which is no fault.
@@ -65,7 +63,7 @@ impl TerminateHook<'_> {
         let (mut was_failing, mut has_doubted_name) = (false, false);
         loop {
             let pause = tokio::time::sleep(HEARTBEAT_INTERVAL);
-            let error = Box::pin(self.spec.heartbeat(self.aws)).await.err();
+            let error = self.spec.heartbeat(self.aws).await.err();
             if error.as_ref().is_some_and(is_closed)
                 && let Some(instance) = self.instance().await
             {

@@ -56,14 +56,14 @@ pub async fn watch(
                     notify::status(ANSWERED);
                     tokio::select! {
                         () = until_open(&hook) => {}
-                        never = Box::pin(give_back_once_retained(&instance, &hook)) => match never {},
+                        never = give_back_once_retained(&instance, &hook) => match never {},
                         () = until_target_leaves(&aws, target) => continue,
                     }
                 } else if !hook.is_open().await {
                     let mut report = already_done(&instance, &result);
                     if hook.is_retained().await {
                         report.verdict = Verdict::NotReady;
-                        report.warnings.push(Box::pin(instance.give_back()).await.0);
+                        report.warnings.push(instance.give_back().await.0);
                     }
                     return Ok(report);
                 }
@@ -88,7 +88,7 @@ pub async fn watch(
                 tracing::info!("the instance is back in service");
                 instance.run("--on-return", &spec.on_return).await;
                 tokio::select! {
-                    () = Box::pin(free_lock(&instance, observer)) => {}
+                    () = free_lock(&instance, observer) => {}
                     () = until_target_leaves(&aws, target) => {}
                 }
                 instance.remember(None).await;
@@ -101,7 +101,7 @@ pub async fn watch(
                     false => tracing::info!("Auto Scaling is returning it to the warm pool"),
                 }
                 tokio::select! {
-                    report = Box::pin(instance.depart(departure, observer)) => match is_last {
+                    report = instance.depart(departure, observer) => match is_last {
                         true => return Ok(report),
                         false => sleep(INTERVAL).await,
                     },
@@ -152,7 +152,7 @@ async fn give_back_once_retained(instance: &Instance<'_>, hook: &TerminateHook<'
     while !is_done {
         if hook.is_retained().await {
             let words;
-            (words, is_done) = Box::pin(instance.give_back()).await;
+            (words, is_done) = instance.give_back().await;
             if words != last {
                 tracing::warn!("{words}");
             }

@@ -104,7 +104,7 @@ impl LockClient {
             this,
             members,
             serving,
-        } = Box::pin(self.overseer.look()).await;
+        } = self.overseer.look().await;
         self.remember().await;
         self.serving = serving;
         self.live = members
@@ -117,7 +117,7 @@ impl LockClient {
             .sort_by_key(|member| (!member.is_healthy, this == Membership::Member(member.id)));
         let alive: Vec<_> = self.live.iter().map(|member| member.id).collect();
         let lock = match self.connect(None).await {
-            Ok(connection) => Box::pin(self.reader.read(&connection, &alive)).await,
+            Ok(connection) => self.reader.read(&connection, &alive).await,
             Err(error) => Err(error),
         };
         Look {
@@ -152,7 +152,7 @@ impl LockClient {
         };
         let url = url.ok_or_else(|| EtcdError::Unreachable("no member serves reads".into()))?;
         let session = self.sessions.entry(url.clone()).or_default().clone();
-        Box::pin(Connection::open(url, self.spec.etcd.access(), session)).await
+        Connection::open(url, self.spec.etcd.access(), session).await
     }
 
     /// Stores this member's peers, through which a later process can ask when it is down.

@@ -36,7 +36,7 @@ impl DiscoveringProbe {
     async fn find_and_ask(&mut self) -> Finding {
         let discovery = match &self.member {
             Some(member) if member.was_ready => Discovery::Nothing,
-            _ => Box::pin(discover(&self.spec)).await,
+            _ => discover(&self.spec).await,
         };
         // A restart can change its flags, and the path into its container.
         if let Discovery::Found(spec, origin) = &discovery
