@@ -2,7 +2,7 @@
 PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= target
 MACHINES ?= x86_64 aarch64
-SOURCES := Cargo.toml Cargo.lock $(shell find src -name '*.rs')
+SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src -name '*.rs')
 
 .PHONY: static test lint demo rehearse bench installable install uninstall dist check-packaging check-dist
 
@@ -53,7 +53,7 @@ dist:
 	rm -rf dist/release
 	set -e; for machine in $(MACHINES); do \
 	  CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) scripts/release/build-static $$machine dist/$$machine/cfn-ready; \
-	  scripts/release/pack $$machine dist/$$machine/cfn-ready dist/share dist/release; \
+	  FORMATS='bare symbols archive deb rpm sysext' scripts/release/pack $$machine dist/$$machine/cfn-ready dist/share dist/release; \
 	done
 
 check-packaging:

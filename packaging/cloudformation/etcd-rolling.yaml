@@ -47,10 +47,15 @@ Resources:
           PolicyDocument:
             Version: "2012-10-17"
             Statement:
-              # A cluster is founded only while the group's resource is being created.
+              # `join` creates a cluster only while the group's resource is being created.
+              # `doctor` reads the stack's timeout, and so does `run` if you remove its own.
               - Sid: Stack
                 Effect: Allow
-                Action: [cloudformation:SignalResource, cloudformation:DescribeStackResource]
+                Action:
+                  - cloudformation:SignalResource
+                  - cloudformation:DescribeStackResource
+                  - cloudformation:DescribeStacks
+                  - cloudformation:GetTemplate
                 Resource: !Ref AWS::StackId
               # By name, since the group depends on this role and a reference back would be a cycle.
               - Sid: Hooks

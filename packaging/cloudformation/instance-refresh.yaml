@@ -47,6 +47,10 @@ Resources:
               - Effect: Allow
                 Action: autoscaling:DescribeAutoScalingInstances
                 Resource: "*"
+              # If you add a CreationPolicy and signal it too, `run` takes its deadline from that.
+              - Effect: Allow
+                Action: [cloudformation:DescribeStackResource, cloudformation:DescribeStacks, cloudformation:GetTemplate]
+                Resource: !Ref AWS::StackId
 
   Profile:
     Type: AWS::IAM::InstanceProfile

@@ -41,7 +41,8 @@ inspect_packages() {
   (cd "$folder" && sha256sum --quiet --check SHA256SUMS && diff <(ls -I SHA256SUMS) <(cut -c67- SHA256SUMS | sort))
   readelf --program-headers --dynamic "$bare" >"$into/elf"
   ! grep -E 'INTERP|NEEDED' "$into/elf" || fail "$bare is not static"
-  grep -q 'file type is DYN' "$into/elf" || fail "$bare is not a PIE"
+  # Rust makes a static PIE only for x86_64.
+  [ "$machine" != x86_64 ] || grep -q 'file type is DYN' "$into/elf" || fail "$bare is not a PIE"
 
   tar -xzf "$bare.tar.gz" -C "$into/archive/usr/local" --strip-components=1
   inspect_tree "$into/archive" /usr/local "$bare"

@@ -1,6 +1,6 @@
 """Prints the licences of what is linked into the static binary, each distinct text once.
 
-The argument is the file that holds musl's. Without it, the binary is taken to hold glibc.
+The argument, if there is one, is the file that holds musl's.
 """
 
 import json
@@ -9,11 +9,10 @@ import sys
 from pathlib import Path
 
 PREAMBLE = """\
-The static cfn-ready binary contains {}, Rust's standard library
-(MIT OR Apache-2.0) and the crates below.
+The static cfn-ready binary contains the musl C library (MIT), LLVM's libunwind
+(Apache-2.0 WITH LLVM-exception), Rust's standard library (MIT OR Apache-2.0)
+and the crates below.
 """
-MUSL = "the musl C library (MIT)"
-GLIBC = "the GNU C Library (LGPL-2.1-or-later), GCC's runtime library (GPL-3.0-or-later WITH GCC-exception-3.1)"
 NOTICES = ("LICENSE", "LICENCE", "COPYING", "COPYRIGHT", "NOTICE")
 TARGET = "x86_64-unknown-linux-musl"
 
@@ -27,7 +26,7 @@ def main() -> None:
     linked = {tuple(line.split()[:2]) for line in tree.splitlines()}
     packages = json.loads(cargo(f"metadata --format-version 1 --filter-platform {TARGET}"))["packages"]
     users = {Path(name).read_text(errors="replace").strip(): ["musl"] for name in sys.argv[1:]}
-    print(PREAMBLE.format(MUSL if users else GLIBC))
+    print(PREAMBLE)
     for package in packages:
         if not package["source"] or (package["name"], "v" + package["version"]) not in linked:
             continue

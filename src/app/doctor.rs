@@ -129,7 +129,10 @@ fn configuration(
                 count(plan.checks.len(), "check"),
                 count(plan.delivery.targets.len(), "target"),
             );
-            let timeout = show(plan.timing.timeout);
+            let mut timeout = show(plan.timing.timeout);
+            if plan.follows_stack() {
+                timeout += " unless the stack sets another";
+            }
             diagnoses.push(diagnosis(
                 Grade::Pass,
                 format!("{checks}, {targets}, a deadline of {timeout}; from {origin}"),

@@ -15,6 +15,8 @@ pub const USAGE: u8 = 2;
 pub const UNKNOWN: u8 = 3;
 pub const UNDELIVERED: u8 = 4;
 pub const REFUSED: u8 = 5;
+/// Only under `cfn-ready.service`, whose `RestartForceExitStatus=` lists it.
+pub const START_AGAIN: u8 = 75;
 
 /// For writing the file at `--output`.
 const OUTPUT_LIMIT: Duration = Duration::from_secs(10);

@@ -8,6 +8,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 pub const INTERRUPTED: &str = "interrupted before the end";
 
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
+static WAS_TERMINATED: AtomicBool = AtomicBool::new(false);
+
+/// Returns true if SIGTERM has been received.
+pub fn was_terminated() -> bool {
+    WAS_TERMINATED.load(Ordering::Relaxed)
+}
 
 /// Returns true if SIGTERM or SIGINT has been received.
 pub fn was_interrupted() -> bool {
@@ -25,12 +31,11 @@ impl Interrupt {
     /// Returns when a signal comes.
     pub async fn wait(&mut self) {
         std::future::poll_fn(|context| {
-            let has_come = self
-                .0
-                .iter_mut()
-                .flatten()
-                .any(|signal| signal.poll_recv(context).is_ready());
-            if has_come {
+            let [terminate, interrupt] = self.0.each_mut().map(|signal| {
+                (signal.as_mut()).is_some_and(|signal| signal.poll_recv(context).is_ready())
+            });
+            WAS_TERMINATED.fetch_or(terminate, Ordering::Relaxed);
+            if terminate || interrupt {
                 Poll::Ready(())
             } else {
                 Poll::Pending

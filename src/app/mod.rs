@@ -14,6 +14,7 @@ mod loaded;
 mod lock;
 mod log;
 mod narrator;
+mod panic;
 mod progress;
 mod run;
 mod signal_resource;
@@ -39,6 +40,7 @@ const MOST_THREADS: usize = 6000;
 
 /// Carries out a command line, and returns the exit code.
 pub fn main(arguments: Vec<OsString>) -> u8 {
+    panic::abort_with_message();
     let code = match cli::parse(&arguments) {
         Ok(invocation) => return carry_out(&invocation),
         Err(Stop::Info(text)) => {

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
-use super::interrupt::{INTERRUPTED, Interrupt};
+use super::interrupt::{INTERRUPTED, Interrupt, was_terminated};
 use super::loaded::{Loaded, RunConfig};
 use super::progress::{Progress, STOPPING, misuse};
 use super::{console, exit, log, user_data};
@@ -17,7 +17,7 @@ use crate::cli::native::Request;
 use crate::config::Plan;
 use crate::host::notify;
 use crate::model::{Format, Report};
-use crate::run::{Driver, End, Event, Reloaded, Summary};
+use crate::run::{Driver, End, Event, Reloaded, Summary, Supervision};
 
 /// Why `run` has ended without a report.
 pub(super) enum Stop {
@@ -28,18 +28,34 @@ pub(super) enum Stop {
 
 pub async fn main(request: &Request) -> u8 {
     log::start_at(LevelFilter::INFO, request.verbose);
-    match wait_and_signal(request).await {
+    let supervision = Supervision::resume().await;
+    let code = match wait_and_signal(request, supervision.clone()).await {
         Ok((report, code)) => exit::with_report(request, &report, code),
         Err(Stop::Misuse(errors)) => exit::with_errors(request, &errors),
         Err(Stop::Interrupted) => {
             console::error(INTERRUPTED);
             exit::UNKNOWN
         }
+    };
+    if !supervision.is_active() {
+        return code;
     }
+    // The unit stops `run` with SIGINT, so a SIGTERM came from somewhere else.
+    if code == exit::UNKNOWN && was_terminated() {
+        return exit::START_AGAIN;
+    }
+    supervision.finish().await;
+    if code == exit::YES {
+        notify::ready();
+    }
+    code
 }
 
 /// All of `run` but printing the report. Also returns the exit code.
-pub(super) async fn wait_and_signal(request: &Request) -> Result<(Report, u8), Stop> {
+pub(super) async fn wait_and_signal(
+    request: &Request,
+    supervision: Supervision,
+) -> Result<(Report, u8), Stop> {
     let mut interrupt = Interrupt::listen();
     let loaded = interrupt
         .or(Loaded::first(request))
@@ -66,11 +82,13 @@ pub(super) async fn wait_and_signal(request: &Request) -> Result<(Report, u8), S
         plan,
         is_broken,
         Box::new(move || watched.clone().reload().boxed_local()),
+        supervision,
     );
     let Summary {
         end,
         mut report,
         is_config_broken,
+        ..
     } = match request.flags.script() {
         Some(script) if !is_broken => {
             drive_beside(script, request, &mut driver, &mut interrupt).await
@@ -118,12 +136,9 @@ async fn drive_beside(
         let summary = drive(driver, interrupt).await;
         // An early end is no reason to cut an installation short.
         if matches!(summary.end, End::Signalled | End::Misuse) {
-            let left = driver
-                .plan()
-                .timing
-                .timeout
-                .saturating_sub(summary.report.elapsed);
-            let _ = interrupt.or(timeout(left, script.ended())).await;
+            let _ = interrupt
+                .or(timeout(summary.time_left, script.ended()))
+                .await;
         }
         summary
     };

@@ -1,4 +1,5 @@
-//! One small client for the Query protocol, which CloudFormation, EC2, Auto Scaling and ELBv2 share.
+//! What all calls to AWS share: the region, the credentials and the clock. It also holds a small
+//! client for the Query protocol, which serves EC2, Auto Scaling, ELBv2 and `CFN_V1`.
 
 use std::cell::{Cell, OnceCell, RefCell};
 use std::time::{Duration, SystemTime};
@@ -20,12 +21,10 @@ use super::settings::{AwsSettings, CredentialSource, Found, Origin, REQUEST_LIMI
 use super::{credentials, reply};
 use crate::host::http::{NetError, Reply, Request};
 use crate::host::variable;
-use crate::model::{Secret, Status};
+use crate::model::Secret;
 
 const FORM: &str = "application/x-www-form-urlencoded; charset=utf-8";
 const REPLY_LIMIT: usize = 1024 * 1024;
-/// The largest template, and the largest page of events, is 1 MB before it is escaped.
-const TEMPLATE_LIMIT: usize = 4 * 1024 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Auth {
@@ -43,8 +42,10 @@ pub struct Api {
     pub metadata: Metadata,
     region: OnceCell<Found>,
     credentials: RefCell<Option<Credentials>>,
-    /// Seconds by which AWS's clock is ahead of ours.
+    /// Seconds by which AWS's clock is ahead of ours, by the last reply that had a date.
     skew: Cell<i64>,
+    /// The same, by the last reply that rejected a signature. A proxy's wrong date so breaks none.
+    signing_skew: Cell<i64>,
 }
 
 impl Api {
@@ -55,6 +56,7 @@ impl Api {
             region: OnceCell::new(),
             credentials: RefCell::new(None),
             skew: Cell::new(0),
+            signing_skew: Cell::new(0),
         }
     }
 
@@ -150,86 +152,56 @@ impl Api {
         Ok(url)
     }
 
-    /// Makes one signed call, and deserializes its result.
+    /// Makes one signed Query call, and deserializes its result.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,
         service: Service,
         action: &str,
         parameters: &[(&str, &str)],
     ) -> Result<T, AwsError> {
-        reply::typed(
-            self.signed_query(service, action, parameters).await?,
-            action,
-        )
-    }
-
-    /// If AWS says that our clock is wrong, it tries once more with the time that AWS gave.
-    async fn signed_query(
-        &self,
-        service: Service,
-        action: &str,
-        parameters: &[(&str, &str)],
-    ) -> Result<Value, AwsError> {
-        match self.query(service, action, parameters, Auth::Signed).await {
-            Err(error) if error.kind() == Some(ErrorKind::ClockSkew) => {}
-            result => return result,
-        }
-        self.query(service, action, parameters, Auth::Signed).await
-    }
-
-    /// One attempt at one call.
-    pub(super) async fn query(
-        &self,
-        service: Service,
-        action: &str,
-        parameters: &[(&str, &str)],
-        auth: Auth,
-    ) -> Result<Value, AwsError> {
-        async {
+        let attempt = || async {
             let endpoint = self.endpoint(service).await?;
-            let form = url::form_urlencoded::Serializer::new(String::new())
-                .append_pair("Action", action)
-                .extend_pairs(parameters)
-                .extend_pairs((auth == Auth::Instance).then_some(("ContentType", "JSON")))
-                .append_pair("Version", service.version)
-                .finish();
-            let (request, secrets) = match auth {
-                Auth::Signed => self.signed_request(service, &endpoint, form).await?,
-                Auth::Instance => self.instance_request(&endpoint, &form).await?,
-            };
-            let body_limit = if matches!(action, "GetTemplate" | "DescribeStackEvents") {
-                TEMPLATE_LIMIT
-            } else {
-                REPLY_LIMIT
-            };
-            let reply = self
-                .settings
-                .route
-                .exchange(request.body_limit(body_limit))
-                .await;
-            self.read_reply(action, &endpoint, reply, &secrets)
-        }
-        .await
+            let form = form(service, action, parameters);
+            let (request, secrets) = self.signed_request(service, &endpoint, form).await?;
+            self.query(action, &endpoint, request, &secrets).await
+        };
+        reply::typed(correcting_the_clock(attempt).await?, action)
     }
 
-    /// One attempt at SignalResource. Retries are the caller's, under the one policy.
-    pub async fn signal_resource(
+    /// One attempt at a call to CloudFormation with `CFN_V1`. AWS does not document that scheme, so
+    /// this is a GET with the same headers as cfn-signal sends.
+    pub(super) async fn call_as_instance(
         &self,
-        stack: &str,
-        resource: &str,
-        id: &str,
-        status: Status,
-        auth: Auth,
-    ) -> Result<(), AwsError> {
-        let parameters = [
-            ("StackName", stack),
-            ("LogicalResourceId", resource),
-            ("UniqueId", id),
-            ("Status", status.as_str()),
-        ];
-        self.query(Service::CLOUDFORMATION, "SignalResource", &parameters, auth)
+        action: &str,
+        parameters: &[(&str, &str)],
+    ) -> Result<Value, AwsError> {
+        let endpoint = self.endpoint(Service::CLOUDFORMATION).await?;
+        let [document, signature] = self.metadata.signed_identity().await?;
+        let parameters = [parameters, &[("ContentType", "JSON")]].concat();
+        let mut url = endpoint.clone();
+        url.set_query(Some(&form(Service::CLOUDFORMATION, action, &parameters)));
+        let request = Request::new(Method::GET, url, REQUEST_LIMIT)
+            .header("accept", "application/json")
+            .header(
+                "authorization",
+                &format!("CFN_V1 {}:{}", document.expose(), signature.expose()),
+            );
+        self.query(action, &endpoint, request, &[document, signature])
             .await
-            .map(drop)
+    }
+
+    async fn query(
+        &self,
+        action: &str,
+        endpoint: &Url,
+        request: Request,
+        secrets: &[Secret],
+    ) -> Result<Value, AwsError> {
+        let request = request.body_limit(REPLY_LIMIT);
+        let reply = self.settings.route.exchange(request).await;
+        self.read_reply(action, endpoint, reply, |reply, from| {
+            reply::result(reply, action, from, secrets)
+        })
     }
 
     /// Sends an unsigned GET to CloudFormation's endpoint, to test reachability and clock skew.
@@ -244,22 +216,23 @@ impl Api {
         let reply = reply.map_err(|error| {
             AwsError::from_exchange(&endpoint.origin().ascii_serialization(), error)
         })?;
-        self.skew.set(skew_of(&reply).unwrap_or_default());
+        self.signing_skew.set(skew_of(&reply).unwrap_or_default());
         Ok((reply.status, skew_of(&reply)))
     }
 
-    /// Parses a reply. After an error about the keys or the clock, it drops the cached keys and
-    /// adopts AWS's time for the next attempt.
-    fn read_reply(
+    /// Has `parse` read a reply and the origin that it came from. After an error about the keys or
+    /// the clock, it drops the cached keys and adopts AWS's time for the next attempt.
+    pub(super) fn read_reply<T>(
         &self,
         action: &str,
         endpoint: &Url,
         reply: Result<Reply, NetError>,
-        secrets: &[Secret],
-    ) -> Result<Value, AwsError> {
+        parse: impl FnOnce(&Reply, &str) -> Result<T, AwsError>,
+    ) -> Result<T, AwsError> {
         let from = endpoint.origin().ascii_serialization();
         let reply = reply.map_err(|error| AwsError::from_exchange(&from, error))?;
-        let mut result = reply::result(&reply, action, &from, secrets);
+        self.skew.set(skew_of(&reply).unwrap_or(self.skew.get()));
+        let mut result = parse(&reply, &from);
         match &result {
             Ok(_) => tracing::debug!("{action} at {from}: HTTP {}", reply.status),
             Err(error) => tracing::debug!("{action} at {from}: {error}"),
@@ -273,7 +246,7 @@ impl Api {
                 error.kind,
                 ErrorKind::ClockSkew | ErrorKind::BadKeys | ErrorKind::ExpiredKeys
             ) {
-                self.skew.set(skew_of(&reply).unwrap_or(self.skew.get()));
+                self.signing_skew.set(self.skew.get());
                 self.credentials.replace(None);
             }
         }
@@ -291,18 +264,13 @@ impl Api {
             || (in_use.is_some() && in_use == variable("AWS_ACCESS_KEY_ID"))
     }
 
-    /// The time to sign with.
-    fn now(&self) -> SystemTime {
-        let (now, skew) = (
-            SystemTime::now(),
-            Duration::from_secs(self.skew.get().unsigned_abs()),
-        );
-        if self.skew.get() < 0 {
-            now.checked_sub(skew)
-        } else {
-            now.checked_add(skew)
-        }
-        .unwrap_or(now)
+    /// The present time by AWS's clock.
+    pub fn now(&self) -> SystemTime {
+        skewed_now(self.skew.get())
+    }
+
+    pub(super) fn signing_time(&self) -> SystemTime {
+        skewed_now(self.signing_skew.get())
     }
 
     async fn signed_request(
@@ -320,7 +288,7 @@ impl Api {
             .identity(&identity)
             .region(&region.value)
             .name(service.name)
-            .time(self.now())
+            .time(self.signing_time())
             .settings(SigningSettings::default())
             .build()
             .map_err(|error| unsignable(&error))?;
@@ -341,28 +309,41 @@ impl Api {
         }
         Ok((request.body(form), secrets_of(&keys)))
     }
-
-    /// Builds a `CFN_V1` request. AWS does not document that scheme, so this is a GET with the same
-    /// headers as cfn-signal sends.
-    async fn instance_request(
-        &self,
-        endpoint: &Url,
-        form: &str,
-    ) -> Result<(Request, Vec<Secret>), AwsError> {
-        let [document, signature] = self.metadata.signed_identity().await?;
-        let mut url = endpoint.clone();
-        url.set_query(Some(form));
-        let request = Request::new(Method::GET, url, REQUEST_LIMIT)
-            .header("accept", "application/json")
-            .header(
-                "authorization",
-                &format!("CFN_V1 {}:{}", document.expose(), signature.expose()),
-            );
-        Ok((request, vec![document, signature]))
-    }
 }
 
-fn secrets_of(keys: &Credentials) -> Vec<Secret> {
+/// Makes an attempt. If AWS says that our clock is wrong, it makes one more with AWS's time.
+pub(super) async fn correcting_the_clock<T, F: Future<Output = Result<T, AwsError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, AwsError> {
+    match attempt().await {
+        Err(error) if error.kind() == Some(ErrorKind::ClockSkew) => {}
+        result => return result,
+    }
+    attempt().await
+}
+
+fn form(service: Service, action: &str, parameters: &[(&str, &str)]) -> String {
+    url::form_urlencoded::Serializer::new(String::new())
+        .append_pair("Action", action)
+        .extend_pairs(parameters)
+        .append_pair("Version", service.version)
+        .finish()
+}
+
+fn skewed_now(seconds: i64) -> SystemTime {
+    let (now, skew) = (
+        SystemTime::now(),
+        Duration::from_secs(seconds.unsigned_abs()),
+    );
+    let skewed = if seconds < 0 {
+        now.checked_sub(skew)
+    } else {
+        now.checked_add(skew)
+    };
+    skewed.unwrap_or(now)
+}
+
+pub(super) fn secrets_of(keys: &Credentials) -> Vec<Secret> {
     [Some(keys.secret_access_key()), keys.session_token()]
         .into_iter()
         .flatten()

@@ -7,7 +7,10 @@ use aws_config::ecs::EcsCredentialsProvider;
 use aws_config::environment::EnvironmentVariableCredentialsProvider;
 use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::meta::region::ProvideRegion;
-use aws_config::profile::{self, ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::profile::{
+    self, ProfileFileCredentialsProvider, ProfileFileLoadError, ProfileFileRegionProvider,
+    ProfileSet,
+};
 use aws_config::web_identity_token::WebIdentityTokenCredentialsProvider;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::ProvideCredentials;
@@ -18,6 +21,7 @@ use super::metadata::Metadata;
 use super::sdk::provider_config;
 use super::settings::{AwsSettings, REQUEST_LIMIT};
 use crate::host::{blocking, variable};
+use crate::model::text::shell_word;
 
 /// Returns true if an AWS profile file exists and its file system answers. The SDK reads those
 /// files on our only thread, so a hung mount would otherwise stop everything.
@@ -57,17 +61,39 @@ pub(super) async fn profile_region(settings: &AwsSettings) -> Option<String> {
     Some(profile.build().region().await?.to_string())
 }
 
+async fn load_profiles() -> Result<ProfileSet, ProfileFileLoadError> {
+    let (files, variables, paths) = Default::default();
+    profile::load(&files, &variables, &paths, None).await
+}
+
+/// The command that renews the login on which the profile in use rests, if it rests on one.
+async fn login_command(settings: &AwsSettings) -> Option<String> {
+    /// The SDK refuses profiles that name each other in a circle.
+    const MAX_SOURCES: usize = 16;
+    if !has_profile_files().await {
+        return None;
+    }
+    let profiles = load_profiles().await.ok()?;
+    let name = settings.profile.as_deref();
+    let first = profiles.get_profile(name.unwrap_or(profiles.selected_profile()));
+    let sources = std::iter::successors(first, |profile| {
+        profiles.get_profile(profile.get("source_profile")?)
+    });
+    sources.take(MAX_SOURCES).find_map(|profile| {
+        let login = match (profile.get("sso_account_id"), profile.get("login_session")) {
+            (Some(_), _) => "aws sso login",
+            (None, Some(_)) => "aws login",
+            (None, None) => return None,
+        };
+        Some(format!("{login} --profile {}", shell_word(profile.name())))
+    })
+}
+
 pub(super) async fn require_profile(settings: &AwsSettings) -> Result<(), AwsError> {
     let Some(name) = settings.profile.clone().or_else(|| variable("AWS_PROFILE")) else {
         return Ok(());
     };
-    let profiles = profile::load(
-        &Default::default(),
-        &Default::default(),
-        &Default::default(),
-        None,
-    )
-    .await;
+    let profiles = load_profiles().await;
     match profiles.map(|profiles| profiles.get_profile(&name).is_some()) {
         Ok(true) => Ok(()),
         Ok(false) => Err(AwsError::Setup(format!(
@@ -132,7 +158,12 @@ pub(super) async fn from_chain(
         Ok(Err(error @ CredentialsError::InvalidConfiguration(_))) => {
             format!("{error}; check the AWS profile")
         }
-        Ok(Err(_)) => "the profile's source, the web identity or the container failed".into(),
+        Ok(Err(_)) => match login_command(settings).await {
+            Some(login) => {
+                format!("the login has expired or cannot be used; renew it with `{login}`")
+            }
+            None => "the profile's source, the web identity or the container failed".into(),
+        },
         Err(_) => "the credential chain did not answer in time".into(),
     };
     Err(AwsError::NoCredentials { cause, may_pass })

@@ -3,6 +3,8 @@
 use std::fmt;
 
 use crate::host::http::{Failure, NetError};
+use crate::model::text::cut;
+use crate::model::{Secret, scrub};
 
 #[derive(Clone, Debug)]
 pub enum AwsError {
@@ -158,7 +160,10 @@ pub enum ErrorKind {
 }
 
 impl ServiceError {
-    pub fn new(status: u16, code: String, message: String) -> ServiceError {
+    /// AWS quotes the request when it rejects a signature, so `secrets` are masked.
+    pub fn new(status: u16, code: &str, message: &str, secrets: &[Secret]) -> ServiceError {
+        let clean = |text: &str, limit| cut(&scrub(text.trim(), secrets), limit);
+        let (code, message) = (clean(code, 100), clean(message, 1000));
         ServiceError {
             kind: classify(status, &code, &message),
             status,

@@ -1,4 +1,4 @@
-//! The calls that read what has happened: stack events, scaling activities and console logs.
+//! The calls that read what has happened: scaling activities and console logs.
 
 use aws_smithy_types::date_time::Format;
 use aws_smithy_types::{DateTime, base64};
@@ -14,13 +14,19 @@ pub struct Timestamp {
     millis: i64,
 }
 
+impl Timestamp {
+    pub(super) fn of(time: DateTime) -> Option<Timestamp> {
+        let millis = time.to_millis().ok()?;
+        Some(Timestamp { millis })
+    }
+}
+
 impl<'de> Deserialize<'de> for Timestamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
         let time = DateTime::from_str(&text, Format::DateTimeWithOffset);
-        let millis = time.ok().and_then(|time| time.to_millis().ok());
-        let millis = millis.ok_or_else(|| serde::de::Error::custom("not a time"))?;
-        Ok(Timestamp { millis })
+        let time = time.ok().and_then(Timestamp::of);
+        time.ok_or_else(|| serde::de::Error::custom("not a time"))
     }
 }
 
@@ -29,30 +35,6 @@ impl std::fmt::Display for Timestamp {
         let time = DateTime::from_secs(self.millis / 1000);
         f.write_str(&time.fmt(Format::DateTime).unwrap_or_default())
     }
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct StackEvent {
-    pub stack_id: String,
-    pub stack_name: String,
-    pub logical_resource_id: String,
-    /// Empty until the resource exists.
-    pub physical_resource_id: String,
-    pub resource_type: String,
-    pub timestamp: Timestamp,
-    pub resource_status: String,
-    pub resource_status_reason: String,
-    /// Set on events that only report progress within a status.
-    pub detailed_status: Option<String>,
-}
-
-/// A page of events, newest first.
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "PascalCase")]
-pub struct EventPage {
-    pub stack_events: Vec<StackEvent>,
-    pub next_token: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -102,18 +84,6 @@ struct ConsoleOutput {
 }
 
 impl Api {
-    /// A deleted stack is found only by its ARN.
-    pub async fn describe_stack_events(
-        &self,
-        stack: &str,
-        page: Option<&str>,
-    ) -> Result<EventPage, AwsError> {
-        let mut parameters = vec![("StackName", stack)];
-        parameters.extend(page.map(|token| ("NextToken", token)));
-        self.call(Service::CLOUDFORMATION, "DescribeStackEvents", &parameters)
-            .await
-    }
-
     /// With `of_deleted_too`, also those of a deleted group of this name, as after a rollback.
     pub async fn describe_scaling_activities(
         &self,

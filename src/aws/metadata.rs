@@ -1,7 +1,7 @@
 //! The instance metadata service. It is never reached through a proxy.
 
 use std::cell::{OnceCell, RefCell};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_smithy_types::DateTime;
@@ -26,6 +26,19 @@ pub struct Identity {
     pub instance_id: String,
     pub region: String,
     pub account_id: Option<String>,
+    pending_time: Option<String>,
+}
+
+impl Identity {
+    /// When the instance was launched, or last started.
+    pub fn launch_time(&self) -> Option<SystemTime> {
+        parse_time(self.pending_time.as_ref()?)
+    }
+}
+
+fn parse_time(text: &str) -> Option<SystemTime> {
+    let time = DateTime::from_str(text, Format::DateTime).ok()?;
+    time.try_into().ok()
 }
 
 #[derive(Deserialize)]
@@ -138,12 +151,7 @@ impl Metadata {
         let Ok(keys) = serde_json::from_str::<RoleKeys>(&text) else {
             return Ok(None);
         };
-        let expiry = keys.expiration.and_then(|time| {
-            DateTime::from_str(&time, Format::DateTime)
-                .ok()?
-                .try_into()
-                .ok()
-        });
+        let expiry = keys.expiration.and_then(|time| parse_time(&time));
         Ok(Some(Credentials::new(
             keys.access_key_id,
             keys.secret_access_key,

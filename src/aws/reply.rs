@@ -53,16 +53,9 @@ pub fn is_web_page(reply: &Reply) -> bool {
 fn service_error(reply: &Reply, document: &Value, secrets: &[Secret]) -> Option<ServiceError> {
     let error = ERROR_PATHS.iter().find_map(|path| document.pointer(path))?;
     let field = |names: &[&str]| names.iter().find_map(|name| error.get(name)?.as_str());
-    let clean = |text: &str, limit| cut(&scrub(text.trim(), secrets), limit);
-    let (code, message) = (
-        field(&["Code", "type", "title"])?,
-        field(&["Message", "message"]).unwrap_or_default(),
-    );
-    Some(ServiceError::new(
-        reply.status,
-        clean(code, 100),
-        clean(message, 1000),
-    ))
+    let code = field(&["Code", "type", "title"])?;
+    let message = field(&["Message", "message"]).unwrap_or_default();
+    Some(ServiceError::new(reply.status, code, message, secrets))
 }
 
 /// Succeeds for a complete 2xx reply that is neither a web page nor an error. Returns its parsed
@@ -128,9 +121,13 @@ pub(super) fn result(
 /// Deserializes the result of a call.
 pub(super) fn typed<T: DeserializeOwned>(result: Value, action: &str) -> Result<T, AwsError> {
     // serde's message is dropped, since it may quote the reply.
-    serde_json::from_value(result).map_err(|_| AwsError::Foreign {
+    serde_json::from_value(result).map_err(|_| unexpected_fields(action))
+}
+
+pub(super) fn unexpected_fields(action: &str) -> AwsError {
+    AwsError::Foreign {
         from: action.into(),
         status: 200,
         what: "fields of another shape".into(),
-    })
+    }
 }

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use super::{CheckSpec, ProbeContext, context_probe};
-use crate::model::mask_url_passwords;
 use crate::wait::{CheckInfo, Clock, Watchers};
 
 pub fn info(check: &CheckSpec) -> CheckInfo {
     CheckInfo {
-        name: mask_url_passwords(&check.name),
+        name: check.name.clone(),
         advisory: check.advisory,
     }
 }

@@ -70,6 +70,8 @@ pub(super) const RUN: Help = Help {
     description: "\
 It sends SUCCESS once every check is ready. It sends FAILURE at the deadline, or
 earlier if a check is broken, unless etcd needs this host to keep its quorum.
+Without --timeout, the deadline is 15 s before the stack would give up, if the
+instance's role may read the stack. Otherwise it is the default below.
 cfn-ready.service runs this command at each boot.",
     examples: "
   # Wait for nginx, then signal the stack that launched this instance.

@@ -12,7 +12,7 @@ use crate::model::text::{printable, printable_json};
 
 /// JSON's strings are TOML's too.
 fn literal(value: &Value) -> String {
-    printable_json(&value.to_string())
+    printable_json(value.clone())
 }
 
 fn heading(table: &str, check: Option<&CheckName>) -> String {

@@ -19,6 +19,8 @@ pub struct Plan {
     /// Advisory checks that a bare `check` adds to its text report, where they find something.
     pub unasked: Vec<CheckSpec>,
     pub timing: Timing,
+    /// Whether a flag or a file gives `run` a timeout.
+    pub has_own_timeout: bool,
     /// Empty, unless the purpose is `Run`.
     pub delivery: DeliverySpec,
     pub region: Option<String>,
@@ -99,6 +101,12 @@ impl Plan {
         self.checks.iter().any(|check| !check.advisory)
     }
 
+    /// Whether `run` would take its deadline from a stack.
+    pub fn follows_stack(&self) -> bool {
+        let is_stack = |target| matches!(target, &TargetSpec::Stack(_));
+        !self.has_own_timeout && self.delivery.targets.iter().any(is_stack)
+    }
+
     /// A fault in `[leave]` does not stop another command, such as `run`.
     fn add_lock_and_leave(
         &mut self,
@@ -127,6 +135,7 @@ impl Plan {
             checks,
             unasked: Vec::new(),
             timing: settings.commands.timing(purpose),
+            has_own_timeout: settings.commands.run.timeout.source() != Some(&Source::Default),
             delivery: DeliverySpec::default(),
             region: settings.signal.region(),
             id: settings.signal.id.get(),
@@ -144,7 +153,6 @@ fn delivery(settings: &Settings, targets: Vec<TargetSpec>) -> DeliverySpec {
         Some((target, caller)) => DeliverySpec {
             targets: vec![target],
             dry_run: false,
-            state_dir: caller.state_dir.clone(),
             budget: Some(caller.budget),
             caller: Some(caller),
             ..configured

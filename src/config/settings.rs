@@ -60,6 +60,10 @@ impl Settings {
         }
     }
 
+    pub fn state_dir(&self) -> std::path::PathBuf {
+        self.signal.state_dir.get().unwrap_or_default()
+    }
+
     /// Adds the command after `run --`, unless it has no words.
     pub fn with_script(self, words: Vec<OsString>) -> Settings {
         Settings {

@@ -9,7 +9,6 @@ use serde_json::Value;
 use super::key::{AnyKey, AnyValue, Key, KeyInfo, Repeat, Syntax};
 use super::source::{ConfigError, Source};
 use crate::check::CheckSpec;
-use crate::model::mask_url_passwords;
 
 /// One value, or one item of a list.
 #[derive(Clone)]
@@ -55,7 +54,7 @@ impl Slot {
         }
         self.entries.push(Entry {
             value,
-            shown: shown.unwrap_or_else(|| mask_url_passwords(&text).into()),
+            shown: shown.unwrap_or_else(|| text.into()),
             source,
             order: (0, place),
         });

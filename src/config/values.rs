@@ -238,8 +238,18 @@ pub fn header(text: &str) -> Parsed<(String, Secret)> {
 }
 
 pub fn address(text: &str) -> Parsed<(String, u16)> {
-    let refusal = || is_not(text, "HOST:PORT, such as 127.0.0.1:6443 or [::1]:6443");
-    let (host, number) = text.trim().rsplit_once(':').ok_or_else(refusal)?;
+    // What stands before an `@` is a login, even without a scheme.
+    let shown = text
+        .rsplit_once('@')
+        .map(|(_, rest)| format!("[redacted]@{rest}"));
+    let refusal = || {
+        is_not(
+            shown.as_deref().unwrap_or(text),
+            "HOST:PORT, such as 127.0.0.1:6443 or [::1]:6443",
+        )
+    };
+    let parts = text.trim().rsplit_once(':').filter(|_| shown.is_none());
+    let (host, number) = parts.ok_or_else(refusal)?;
     url::Host::parse(host).map_err(|_| refusal())?;
     Ok((host.into(), port(number)?))
 }

@@ -7,7 +7,7 @@ use super::template::ReadCall;
 use crate::aws::{Aws, AwsError, ErrorKind, Found, Permission};
 use crate::config::Plan;
 use crate::model::{Diagnosis, Grade};
-use crate::signal::{failure_tag, one_shot};
+use crate::signal::{DEADLINE_ACTIONS, TargetSpec, failure_tag, one_shot};
 
 pub struct DoctorContext<'a> {
     pub plan: &'a Plan,
@@ -30,7 +30,11 @@ impl DoctorContext<'_> {
             .checks
             .iter()
             .flat_map(|check| check.spec.permissions());
+        let deadline = (self.plan.delivery.targets.iter())
+            .filter(|_| self.plan.follows_stack())
+            .filter_map(TargetSpec::deadline_permission);
         targets
+            .chain(deadline)
             .chain(checks)
             .chain(self.plan.leave.iter().flat_map(|leave| leave.permissions()))
             .chain(self.plan.lock.iter().flat_map(|lock| lock.permissions()))
@@ -75,11 +79,16 @@ pub fn not_checked(subject: &str, action: &str, error: &AwsError) -> Diagnosis {
         Grade::NotChecked,
         format!("{action} failed: {error}"),
     );
+    let purpose = if DEADLINE_ACTIONS.contains(&action) {
+        "with which run can also follow the stack's timeout"
+    } else {
+        "which only doctor needs"
+    };
     match error {
         AwsError::NoCredentials { .. } => diagnosis.fix(format!(
-            "give it credentials that allow {action}, which only doctor needs"
+            "give it credentials that allow {action}, {purpose}"
         )),
-        _ if error.is_denied() => diagnosis.fix(format!("allow {action}, which only doctor needs")),
+        _ if error.is_denied() => diagnosis.fix(format!("allow {action}, {purpose}")),
         _ => diagnosis,
     }
 }

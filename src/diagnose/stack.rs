@@ -2,7 +2,6 @@
 
 use super::context::{DoctorContext, ask, found, not_checked};
 use super::template::{Document, Instance, Parameters, judge_on_instance};
-use crate::aws::cloudformation::Parameter;
 use crate::aws::{Auth, AwsError, ErrorKind};
 use crate::check::unit::Systemd;
 use crate::model::{Diagnosis, Grade};
@@ -132,7 +131,14 @@ async fn template(context: &DoctorContext<'_>, stack: &str, resource: &str) -> V
         }
     };
     let described = ask(async || api.describe_stack(stack).await).await.ok();
-    let parameters = described.map(|stack| parameters(stack.parameters, api.known_region()));
+    let parameters =
+        described.map(|stack| Parameters::of_stack(stack.parameters, api.known_region()));
+    let describe = async || {
+        api.describe_stack_resource(stack, resource, Auth::Signed)
+            .await
+    };
+    let may_read_stack =
+        context.plan.follows_stack() && parameters.is_some() && ask(describe).await.is_ok();
     let own_stack = context.aws.stack(None).await.ok();
     let launched_by = match own_stack {
         Some(own) if stack.split('/').any(|part| part == own.value) => {
@@ -145,25 +151,8 @@ async fn template(context: &DoctorContext<'_>, stack: &str, resource: &str) -> V
         plan: context.plan,
         resource,
         launched_by: launched_by.as_ref().map(|found| found.value.as_str()),
+        may_read_stack,
         is_leave_running: leave.is_ok_and(|unit| unit.is_active()),
     };
     judge_on_instance(&document, parameters, &instance, context.read_call)
-}
-
-fn parameters(described: Vec<Parameter>, region: Option<&str>) -> Parameters {
-    // CloudFormation masks the value of a `NoEcho` parameter.
-    let shown = described
-        .into_iter()
-        .filter(|entry| entry.parameter_value != "****");
-    let values = shown.map(|entry| {
-        (
-            entry.parameter_key,
-            entry.resolved_value.unwrap_or(entry.parameter_value),
-        )
-    });
-    let region = region.map(|region| ("AWS::Region".into(), region.into()));
-    Parameters {
-        values: values.chain(region).collect(),
-        use_defaults: false,
-    }
 }

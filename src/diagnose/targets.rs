@@ -70,7 +70,8 @@ async fn record(context: &DoctorContext<'_>, address: &Address) -> Vec<Diagnosis
                 address.name,
                 status.as_str()
             )),
-            None => ledger.final_failure([&address.key].into_iter()),
+            None => (ledger.final_failure([&address.key].into_iter()))
+                .or_else(|| ledger.damaged_record([&address.key].into_iter())),
         });
     memory
         .warnings

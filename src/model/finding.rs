@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::evidence::Evidence;
-use super::secret::mask_url_passwords;
 use super::state::State;
 
 /// Where the stability window of a ready check starts.
@@ -109,18 +108,6 @@ impl Finding {
     pub fn warn(mut self, warning: impl Into<String>) -> Self {
         self.warnings.push(warning.into());
         self
-    }
-
-    /// Masks the password of every URL that a server, a command or a unit has put into the text.
-    pub fn mask_passwords(&mut self) {
-        let texts = [&mut self.reason]
-            .into_iter()
-            .chain(&mut self.public_line)
-            .chain(&mut self.details)
-            .chain(&mut self.warnings);
-        texts
-            .filter(|text| text.contains('@'))
-            .for_each(|text| *text = mask_url_passwords(text));
     }
 
     /// Adds a command for the report to suggest. Quote its arguments with `text::shell_word`.

@@ -84,10 +84,19 @@ pub struct StoredSignal {
     pub path: String,
 }
 
+/// A record that exists and cannot be read. It may be of a FAILURE.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DamagedRecord {
+    pub key: RecordKey,
+    pub slot: Slot,
+    pub path: String,
+}
+
 /// What was read from the state directory. It may include records that other instances wrote.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Memory {
     pub signals: Vec<StoredSignal>,
+    pub damaged: Vec<DamagedRecord>,
     /// This etcd member's last answer, and the instance that heard it.
     pub member: Option<(Option<String>, MemberAnswer)>,
     /// The kernel's id of this boot.
@@ -99,7 +108,8 @@ pub struct Memory {
 /// A failure of user data, which cloud-init forgets at the next boot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserDataFailure {
-    /// cloud-init's id for the instance. Under another id, it runs the user data again.
-    pub instance: String,
+    /// cloud-init's id for the instance. Under another id, it runs the user data again. It is
+    /// `None` if the record is damaged.
+    pub instance: Option<String>,
     pub reason: String,
 }

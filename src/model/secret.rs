@@ -44,14 +44,19 @@ pub fn scrub(text: &str, secrets: &[Secret]) -> String {
     })
 }
 
-/// Splits `user:password@rest` into the user, the password and `@rest`.
+/// Splits `user:password@rest` into the user, the password and `@rest`. People leave the `/` and
+/// the `@` in a password unescaped, so it runs to the last `@` of the word.
 fn split_at_password(after_scheme: &str) -> Option<(&str, &str, &str)> {
-    let authority = after_scheme
-        .split(|c: char| c.is_whitespace() || c == '/')
-        .next()?;
-    let (login, rest) = after_scheme.split_at(authority.rfind('@')?);
+    let word = after_scheme.split(char::is_whitespace).next()?;
+    let (login, rest) = after_scheme.split_at(word.rfind('@')?);
     let (user, password) = login.split_once(':')?;
-    Some((user, password, rest))
+    let after_digits = password.trim_start_matches(|c: char| c.is_ascii_digit());
+    // As in `https://registry.example:5000/image@sha256:...`.
+    let is_host_and_port = (user.contains('.') || user == "localhost")
+        && after_digits.len() < password.len()
+        && after_digits.starts_with(['/', '?', '"', '\'', ',']);
+    let is_login = !user.contains(['/', '[', '?']) && !is_host_and_port;
+    is_login.then_some((user, password, rest))
 }
 
 /// The passwords of all URLs in a text.
@@ -63,33 +68,63 @@ pub fn url_passwords(text: &str) -> Vec<Secret> {
         .collect()
 }
 
-/// The text with the password of every URL in it masked.
-pub fn mask_url_passwords(text: &str) -> String {
+fn mask_passwords(text: &str) -> String {
     let mask = |(index, part): (usize, &str)| match split_at_password(part) {
         Some((user, _, rest)) if index > 0 => format!("{user}:{MASK}{rest}"),
         _ => part.to_owned(),
     };
-    text.split("://")
-        .enumerate()
-        .map(mask)
-        .collect::<Vec<_>>()
-        .join("://")
+    let parts: Vec<_> = text.split("://").enumerate().map(mask).collect();
+    parts.join("://")
 }
 
-/// Another program's output, with the password and the query of every URL masked. Python's HTTP
-/// clients quote a URL from its path on, so a slash is enough to make one.
-pub fn mask_url_secrets(text: &str) -> String {
+/// Python's HTTP clients quote a URL from its path on, so a slash is enough to make one.
+fn mask_queries(text: &str, is_secret: fn(&str) -> bool) -> String {
     let mask = |word: &str| match word.split_once('?') {
-        Some((path, query)) if path.contains('/') && query.contains('=') => {
-            let space = query.strip_prefix(query.trim_end()).unwrap_or_default();
-            format!("{path}?{MASK}{space}")
+        Some((path, query)) if path.contains('/') && is_secret(query) => {
+            let end = query
+                .trim_end()
+                .trim_end_matches(['"', '\'', '`', ')', ';', ':', ',']);
+            let after = query.strip_prefix(end).unwrap_or_default();
+            format!("{path}?{MASK}{after}")
         }
         _ => word.to_owned(),
     };
-    mask_url_passwords(text)
-        .split_inclusive(char::is_whitespace)
+    text.split_inclusive(char::is_whitespace)
         .map(mask)
         .collect()
+}
+
+/// Whether a parameter's name suggests that the query authorises the request.
+fn authorises(query: &str) -> bool {
+    const WORDS: [&str; 8] = [
+        "sig",
+        "token",
+        "key",
+        "credential",
+        "secret",
+        "pass",
+        "pwd",
+        "auth",
+    ];
+    let mut parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    parameters.any(|(name, _)| {
+        let name = name.to_ascii_lowercase();
+        WORDS.iter().any(|word| name.contains(word))
+    })
+}
+
+/// Masks the password of every URL in a text, and every query that holds a signature or a token.
+/// All output passes through it, by way of `text::printable` and `text::printable_json`.
+pub fn mask_secrets(text: &str) -> String {
+    if !text.contains(['@', '?']) {
+        return text.to_owned();
+    }
+    mask_queries(&mask_passwords(text), authorises)
+}
+
+/// The same for another program's output, in which every query is masked.
+pub fn mask_url_secrets(text: &str) -> String {
+    mask_queries(&mask_passwords(text), |query| query.contains('='))
 }
 
 /// A URL whose query or user name may authorise the request, so neither is ever shown.
@@ -151,5 +186,49 @@ impl fmt::Display for PrivateUrl {
 impl fmt::Debug for PrivateUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_masked_whatever_it_holds() {
+        for password in ["PW", "a/b", "12/b", "a@b/c", "a:b", "a?b#c", "a'b\"c"] {
+            assert_eq!(
+                mask_secrets(&format!("at postgres://u:{password}@h/db now")),
+                "at postgres://u:[redacted]@h/db now"
+            );
+        }
+    }
+
+    #[test]
+    fn a_query_that_authorises_is_masked_and_its_quote_is_kept() {
+        for query in [
+            "X-Amz-Signature=S",
+            "a=1&sig=S",
+            "temp_url_sig=S",
+            "access_token=S",
+        ] {
+            assert_eq!(
+                mask_secrets(&format!("curl 'https://h/p?{query}' -f")),
+                "curl 'https://h/p?[redacted]' -f"
+            );
+        }
+    }
+
+    #[test]
+    fn text_without_a_secret_is_left_alone() {
+        for text in [
+            "https://registry.example:5000/image@sha256:0a",
+            "http://[::1]:80/@me",
+            "http://h/a:b@c",
+            "ssh://git@host and getty@tty1.service",
+            "http://h/health?full=1",
+            "postgres://u:[redacted]@h/p?[redacted]",
+        ] {
+            assert_eq!(mask_secrets(text), text);
+        }
     }
 }

@@ -52,7 +52,8 @@ pub enum Outcome {
     NotWaiting,
     /// The target had its signal before, so no second one was sent.
     AlreadySent,
-    /// A FAILURE was not sent, because etcd's quorum may need this instance.
+    /// A FAILURE was not sent, because etcd's quorum may need this instance. Or a SUCCESS was not,
+    /// because a damaged record may be of a FAILURE.
     Withheld,
     /// The time for retries ran out. Running again may help.
     Undelivered,

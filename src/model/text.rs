@@ -1,5 +1,9 @@
 //! Escaping, shortening and quoting text for messages.
 
+use serde_json::Value;
+
+use super::secret::mask_secrets;
+
 /// Control characters, line separators and direction overrides.
 fn needs_escape(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -17,20 +21,37 @@ fn escaped(text: &str, escape: impl Fn(char) -> String) -> String {
     safe
 }
 
-/// Escapes control characters, so that outside text cannot fake a log line or drive a terminal.
+/// Makes text safe to show. Everything that is printed, logged or sent passes through here or
+/// through `printable_json`. It masks secrets in URLs, and escapes control characters, so that
+/// outside text cannot fake a log line or drive a terminal.
 pub fn printable(text: &str) -> String {
-    escaped(text, |c| c.escape_default().collect())
+    escaped(&mask_secrets(text), |c| c.escape_default().collect())
 }
 
-/// Like `printable`, for one line of JSON. serde_json leaves some of those characters unescaped.
-pub fn printable_json(json: &str) -> String {
-    escaped(json, |c| format!("\\u{:04x}", u32::from(c)))
+/// Like `printable`, for one line of JSON.
+pub fn printable_json(mut value: Value) -> String {
+    fn mask(value: &mut Value) {
+        match value {
+            Value::String(text) => *text = mask_secrets(text),
+            Value::Array(items) => items.iter_mut().for_each(mask),
+            Value::Object(fields) => fields.values_mut().for_each(mask),
+            _ => {}
+        }
+    }
+    mask(&mut value);
+    // serde_json leaves some control characters unescaped.
+    escaped(&value.to_string(), |c| format!("\\u{:04x}", u32::from(c)))
 }
 
-/// Shortens the text to at most `limit` bytes. It ends in `...` if anything was removed.
+/// Shortens the text to at most `limit` bytes. It ends in `...` if anything was removed. Secrets
+/// are masked first, since half of a URL is no longer recognised as one.
 pub fn cut(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
+    }
+    let text = mask_secrets(text);
+    if text.len() <= limit {
+        return text;
     }
     let (kept, _) = text.split_at(text.floor_char_boundary(limit.saturating_sub(3)));
     format!("{kept}...")

@@ -25,7 +25,7 @@ pub(crate) fn explanation_as_json(explanation: &Explanation) -> String {
         conclusion: explanation.conclusion(),
         explanation,
     };
-    printable_json(&serde_json::to_string(&document).unwrap_or_default()) + "\n"
+    printable_json(serde_json::to_value(&document).unwrap_or_default()) + "\n"
 }
 
 pub(crate) fn explanation_as_text(explanation: &Explanation, style: Style) -> String {

@@ -95,8 +95,8 @@ pub(crate) fn render_with(
             .collect(),
     };
     // Only a map whose keys are not strings could fail to serialize.
-    let json = serde_json::to_string(&document).unwrap_or_default();
-    format!("{}\n", printable_json(&json))
+    let json = serde_json::to_value(&document).unwrap_or_default();
+    format!("{}\n", printable_json(json))
 }
 
 fn check(check: &CheckReport) -> Check<'_> {

@@ -1,5 +1,6 @@
 //! Prometheus's text format, for node_exporter's textfile collector. No reason goes into a label.
 
+use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use crate::model::text::printable;
@@ -121,17 +122,19 @@ pub(crate) fn render(report: &Report, now: SystemTime) -> String {
     metrics.0
 }
 
-/// The checks' short names. Where several are the same, the later ones get a number, since two
-/// series must not have the same labels.
+/// The checks' short names, as they are printed. Where several are the same, the later ones get a
+/// number, since two series must not have the same labels.
 fn label_values(checks: &[CheckReport]) -> Vec<String> {
-    let mut seen = std::collections::BTreeMap::<String, usize>::new();
+    let mut counts = BTreeMap::<String, usize>::new();
     let label_value = |check: &CheckReport| {
-        let name = check.short_name();
-        let count = seen.entry(name.clone()).or_default();
-        *count += 1;
-        match count {
-            1 => name,
-            _ => format!("{name} #{count}"),
+        let mut name = printable(&check.short_name());
+        loop {
+            let count = counts.entry(name.clone()).or_default();
+            *count += 1;
+            if *count == 1 {
+                return name;
+            }
+            name = format!("{name} #{count}");
         }
     };
     checks.iter().map(label_value).collect()

@@ -22,6 +22,7 @@ impl State {
         let is_active = !is_in_pool && !matches!(self.phase, Phase::Finishing(_));
         let (follows_lifecycle, is_waiting) =
             (self.follows_lifecycle(), self.phase == Phase::Waiting);
+        let followed = self.followed_target().filter(|_| is_waiting);
         let open: Vec<_> = self
             .wait
             .delivery
@@ -36,6 +37,9 @@ impl State {
             ),
             (is_active, &mut self.config.question, Action::ReadConfig),
         ];
+        if let Some(target) = followed {
+            questions.push((true, &mut self.stack.question, Action::ReadStack { target }));
+        }
         for (target, upkeep) in self.wait.upkeep.iter_mut().enumerate() {
             questions.push((is_waiting, &mut upkeep.resolve, Action::Resolve { target }));
             questions.push((
@@ -75,7 +79,7 @@ impl State {
                     format!(
                         "{} of {}: {}",
                         show(self.elapsed()),
-                        show(self.plan.timing.timeout),
+                        show(self.timeout()),
                         self.activity()
                     ),
                 );

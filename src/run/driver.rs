@@ -3,13 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 
 use super::machine::Machine;
 use super::protocol::{Action, Event, LogLevel, ReadPurpose, Summary};
 use super::revision::{Reload, Revision, Revisions};
+use super::stack_reader::StackReader;
+use super::supervision::Supervision;
 use crate::check::cloud_init::CloudInitProbe;
 use crate::check::etcd::{EtcdSpec, ask_about_quorum};
 use crate::check::{ProbeContext, Spec, watch};
@@ -26,6 +28,8 @@ pub struct Driver {
     machine: Machine,
     clock: Clock,
     wake_at: Duration,
+    supervision: Supervision,
+    stack_reader: Rc<StackReader>,
     revisions: Revisions,
     in_use: Revision,
     /// The plan in use or, while a file is broken, the one before. It names the cloud-init check.
@@ -39,7 +43,7 @@ pub struct Driver {
     targets: Vec<Rc<Target>>,
     /// The target that got the last heartbeat.
     kept_alive: Option<Rc<Target>>,
-    /// Work that is cancelled when a new wait starts: resolving targets, and heartbeats.
+    /// Work that is cancelled when a new wait starts: resolving targets, reading the stack, and heartbeats.
     wait_tasks: Tasks,
     /// All other work.
     tasks: Tasks,
@@ -47,14 +51,21 @@ pub struct Driver {
 
 impl Driver {
     /// Must be called inside a `LocalSet`.
-    pub fn start(plan: Plan, is_broken: bool, reload: Reload) -> Driver {
-        let (clock, in_use) = (Clock::start(), Revision::new(plan, 0, is_broken));
-        let (machine, actions) =
-            Machine::start((*in_use.outline).clone(), fastrand::u64(..), Duration::ZERO);
+    pub fn start(plan: Plan, is_broken: bool, reload: Reload, supervision: Supervision) -> Driver {
+        let (clock, in_use) = (supervision.clock, Revision::new(plan, 0, is_broken));
+        let (outline, now) = ((*in_use.outline).clone(), clock.now());
+        let (machine, actions) = Machine::start(
+            outline,
+            supervision.checkpoint.clone(),
+            fastrand::u64(..),
+            now,
+        );
         let mut driver = Driver {
             machine,
             clock,
-            wake_at: Duration::ZERO,
+            wake_at: now,
+            supervision,
+            stack_reader: Rc::default(),
             revisions: Revisions::new(&in_use, reload),
             context: ProbeContext {
                 systemd: Rc::default(),
@@ -71,7 +82,7 @@ impl Driver {
             wait_tasks: Tasks::new(),
             tasks: Tasks::new(),
         };
-        driver.perform_all(actions, Duration::ZERO);
+        driver.perform_all(actions, now);
         driver
     }
 
@@ -153,6 +164,16 @@ impl Driver {
                         is_stopping: systemd.is_stopping().await,
                     }
                 });
+            }
+            Action::ReadStack { target } => {
+                let (target, reader) =
+                    (self.targets.get(target)?.clone(), self.stack_reader.clone());
+                self.wait_tasks.push(Box::pin(async move {
+                    Event::StackRead(reader.read(&target).await)
+                }));
+            }
+            Action::SaveCheckpoint(checkpoint) => {
+                self.spawn(self.supervision.save(checkpoint).map(|()| Event::Tick));
             }
             Action::Resolve { target } => {
                 let resolver = self.targets.get(target)?.clone();

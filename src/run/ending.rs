@@ -88,6 +88,7 @@ impl State {
             end,
             report,
             is_config_broken,
+            time_left: self.deadline().saturating_sub(self.now),
         })));
         self.enter(Phase::Done);
         false

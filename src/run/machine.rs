@@ -6,11 +6,13 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::deadline::{DeadlineWatch, OwnWait, StackReading};
 use super::lifecycle::LifecycleWatch;
-use super::protocol::{Action, End, Event, LogLevel, ReadPurpose, RunPlan};
+use super::protocol::{Action, Checkpoint, End, Event, LogLevel, ReadPurpose, RunPlan};
 use super::question::Question;
 use super::reload::ConfigWatch;
-use super::state::{PROGRESS_INTERVAL, Phase, Stage, State, Wait};
+use super::state::{MAX_CRASHES, PROGRESS_INTERVAL, Phase, Stage, State, Wait};
+use crate::model::duration::show;
 use crate::model::{CheckReport, Finality, QuorumAnswer};
 use crate::signal::{Address, DeliveryError};
 use crate::wait::Observation;
@@ -19,8 +21,20 @@ pub struct Machine(State);
 
 impl Machine {
     /// Returns the first actions too. `seed` is for the jitter of pauses.
-    pub fn start(plan: RunPlan, seed: u64, now: Duration) -> (Machine, Vec<Action>) {
-        let (wait, start) = Wait::new(&plan, Stage::Service, now + plan.timing.timeout, now);
+    pub fn start(
+        plan: RunPlan,
+        checkpoint: Checkpoint,
+        seed: u64,
+        now: Duration,
+    ) -> (Machine, Vec<Action>) {
+        let (began, crashes) = (checkpoint.began.unwrap_or(now), checkpoint.crashes);
+        let (wait, start) = Wait::new(
+            &plan,
+            Stage::Service,
+            crashes,
+            began + plan.timing.timeout,
+            now,
+        );
         let mut machine = Machine(State {
             now,
             phase: Phase::Waiting,
@@ -28,7 +42,9 @@ impl Machine {
             config: ConfigWatch::new(plan.revision, now),
             plan: Rc::new(plan),
             is_reloaded: false,
-            began: now,
+            began,
+            stack: DeadlineWatch::new(checkpoint.stack_deadline.clone(), now),
+            checkpoint,
             wait,
             ruling: None,
             is_final: false,
@@ -54,6 +70,8 @@ impl Machine {
             actions: vec![start],
         });
         machine.0.lifecycle.question = Question::due_at(now);
+        machine.0.apply_deadline();
+        machine.0.report_crashes();
         let actions = machine.next(Event::Tick, now);
         (machine, actions)
     }
@@ -67,6 +85,7 @@ impl Machine {
         state.apply_event(event);
         while state.progress() {}
         if state.phase != Phase::Done {
+            state.save_checkpoint();
             state.schedule_background_work();
         }
         std::mem::take(&mut state.actions)
@@ -79,7 +98,7 @@ impl Machine {
             (
                 state.wait.decision.standings(),
                 state.elapsed(),
-                state.plan.timing.timeout,
+                state.timeout(),
             )
         })
     }
@@ -106,6 +125,7 @@ impl State {
                     .any(|target| target.guards_warm_pool);
                 self.lifecycle.observe(result, is_expected, self.now);
             }
+            Event::StackRead(reading) => self.observe_stack(reading),
             Event::ShutdownRead {
                 is_stopping,
                 scheduled_in,
@@ -168,6 +188,54 @@ impl State {
         }
         let member = self.quorum.take_change(&self.ledger);
         self.write_state(member.into_iter().collect());
+    }
+
+    fn report_crashes(&mut self) {
+        let crashes = self.checkpoint.crashes;
+        if crashes >= MAX_CRASHES {
+            let reason = format!(
+                "cfn-ready crashed or was killed {crashes} times during this wait; see `journalctl -b -u cfn-ready`"
+            );
+            self.fail_for_good("cfn-ready", reason);
+        } else if crashes > 0 {
+            let line = format!(
+                "the last process crashed or was killed; going on at {} of {}",
+                show(self.elapsed()),
+                show(self.timeout())
+            );
+            self.log(LogLevel::Warning, line);
+        }
+    }
+
+    fn save_checkpoint(&mut self) {
+        let checkpoint = Checkpoint {
+            crashes: self.checkpoint.crashes,
+            began: (self.wait.stage == Stage::Service).then_some(self.began),
+            stack_deadline: self.stack.known.clone(),
+        };
+        if checkpoint != self.checkpoint {
+            self.checkpoint = checkpoint.clone();
+            self.actions.push(Action::SaveCheckpoint(checkpoint));
+        }
+    }
+
+    fn observe_stack(&mut self, reading: StackReading) {
+        let own = OwnWait {
+            now: self.now,
+            began: self.began,
+            default_deadline: self.began + self.plan.timing.timeout,
+            has_launch_hook: self.plan.targets.iter().any(|target| target.goes_first),
+        };
+        if let Some(line) = self.stack.observe(reading, own) {
+            self.log(LogLevel::Info, line);
+        }
+        self.apply_deadline();
+    }
+
+    fn apply_deadline(&mut self) {
+        let deadline = self.deadline();
+        self.wait.decision.set_deadline(deadline);
+        self.wait.delivery.set_deadline(deadline);
     }
 
     fn observe(&mut self, mut observation: Observation) {

@@ -6,11 +6,12 @@
 //! | `state` | The phases, and all that the machine knows. |
 //! | `machine` | Taking in events; reloads, warm pools and verdicts. |
 //! | `round` | One round of attempts, from the verdict to the replies. |
-//! | `quorum`, `reload`, `lifecycle`, `schedule`, `upkeep` | One fact each, with its one owner. |
+//! | `deadline`, `quorum`, `reload`, `lifecycle`, `schedule`, `upkeep` | One fact each, with its one owner. |
 //! | `driver` | Performing the actions. |
-//! | `revision` | The plans that the driver reads from the files. Only these two files do I/O. |
+//! | `revision`, `stack_reader`, `supervision` | What the driver reads from the files, the stack and a crashed process. Only these and the driver do I/O. |
 
 mod background;
+mod deadline;
 mod driver;
 mod ending;
 mod lifecycle;
@@ -24,10 +25,16 @@ mod revision;
 mod round;
 mod ruling;
 mod schedule;
+mod stack_reader;
 mod state;
+mod supervision;
 mod upkeep;
 
+pub use deadline::{ResourceInProgress, StackDeadline, StackReading};
 pub(crate) use driver::Driver;
 pub use machine::Machine;
-pub use protocol::{Action, ConfigContent, End, Event, LogLevel, ReadPurpose, RunPlan, Summary};
+pub use protocol::{
+    Action, Checkpoint, ConfigContent, End, Event, LogLevel, ReadPurpose, RunPlan, Summary,
+};
 pub(crate) use revision::Reloaded;
+pub(crate) use supervision::Supervision;

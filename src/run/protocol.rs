@@ -3,6 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
+use super::deadline::{StackDeadline, StackReading};
 use crate::model::{
     Lifecycle, MemberAnswer, Memory, QuorumAnswer, Receipt, RecordKey, Report, Signal, StateChange,
     Timing,
@@ -16,6 +19,8 @@ pub struct RunPlan {
     /// The revision of the files that it was made from.
     pub revision: u64,
     pub timing: Timing,
+    /// Without a timeout of its own, `run` takes its deadline from the stack.
+    pub has_own_timeout: bool,
     pub checks: Vec<CheckInfo>,
     /// The checks that must hold before the instance may enter a warm pool.
     pub warm_pool_checks: Vec<usize>,
@@ -31,6 +36,34 @@ pub struct RunPlan {
     /// A configuration file does not load. The plan then has a failing check that reports the
     /// error.
     pub is_broken: bool,
+}
+
+/// What a process that takes over after a crash needs, so that the deadline does not move.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub crashes: u32,
+    /// When the wait began. `None` in a warm pool, where the wait for service is yet to begin.
+    pub began: Option<Duration>,
+    pub stack_deadline: Option<StackDeadline>,
+}
+
+impl Default for Checkpoint {
+    fn default() -> Checkpoint {
+        Checkpoint {
+            crashes: 0,
+            began: Some(Duration::ZERO),
+            stack_deadline: None,
+        }
+    }
+}
+
+impl Checkpoint {
+    pub fn after_crash(self) -> Checkpoint {
+        Checkpoint {
+            crashes: self.crashes.saturating_add(1),
+            ..self
+        }
+    }
 }
 
 /// The result of reading the configuration files.
@@ -57,6 +90,7 @@ pub enum Event {
     },
     /// The error is a text for the log.
     LifecycleRead(Result<Lifecycle, String>),
+    StackRead(StackReading),
     ShutdownRead {
         is_stopping: bool,
         /// The time until a shutdown that is scheduled.
@@ -96,7 +130,7 @@ pub enum Event {
 /// Work that the machine asks the driver to do.
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Stops all looks, `Resolve`s and `Heartbeat`s, whose events must no longer come. Then starts
+    /// Stops all looks, `Resolve`s, `ReadStack`s and `Heartbeat`s, whose events must no longer come. Then starts
     /// looking at these checks of the plan of this revision, on behalf of these of its targets.
     StartWait {
         revision: u64,
@@ -107,6 +141,11 @@ pub enum Action {
     ReadConfig,
     ReadLifecycle,
     ReadShutdown,
+    /// Reads how long this target still waits. `Event::StackRead` answers it.
+    ReadStack {
+        target: usize,
+    },
+    SaveCheckpoint(Checkpoint),
     /// Looks up the target's address and credentials. `Event::Resolved` answers it.
     Resolve {
         target: usize,
@@ -185,4 +224,6 @@ pub struct Summary {
     pub end: End,
     pub report: Report,
     pub is_config_broken: bool,
+    /// The time until the deadline.
+    pub time_left: Duration,
 }

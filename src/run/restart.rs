@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::deadline::DeadlineWatch;
 use super::protocol::{ConfigContent, End, LogLevel, RunPlan};
 use super::state::{MOST_LATE_CHANGES, Phase, Stage, State, Wait};
 use crate::model::{Lifecycle, Outcome, SignalReport};
@@ -86,6 +87,7 @@ impl State {
         if plan.is_broken {
             // These may be in the very file that does not load.
             plan.timing = self.plan.timing;
+            plan.has_own_timeout = self.plan.has_own_timeout;
             plan.dry_run |= self.plan.dry_run;
             if had_heartbeats && !needs_heartbeats(&plan) {
                 self.heartbeat_repeat_due = Some(self.now);
@@ -100,7 +102,15 @@ impl State {
     fn start_wait(&mut self, stage: Stage) {
         self.return_to_waiting();
         self.keep_accepted_signals();
-        let (wait, start) = Wait::new(&self.plan, stage, self.deadline(), self.now);
+        let known = self.stack.known.take().filter(|_| stage == Stage::Service);
+        self.stack = DeadlineWatch::new(known, self.now);
+        let (wait, start) = Wait::new(
+            &self.plan,
+            stage,
+            self.checkpoint.crashes,
+            self.deadline(),
+            self.now,
+        );
         self.wait = wait;
         self.actions.push(start);
         if !self.is_final {

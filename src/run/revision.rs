@@ -41,6 +41,7 @@ impl Revision {
         let outline = RunPlan {
             revision,
             timing: plan.timing,
+            has_own_timeout: plan.has_own_timeout,
             checks: plan.checks.iter().map(watch::info).collect(),
             warm_pool_checks: user_data.map(|(position, _)| position).collect(),
             warm_pool_only,

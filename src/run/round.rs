@@ -192,7 +192,10 @@ impl State {
                 Outcome::Refused,
                 "not sent, since Auto Scaling is terminating this instance".into(),
             ),
-            Status::Success => return false,
+            Status::Success => match self.ledger.damaged_record(self.wait.delivery.keys()) {
+                Some(damage) => (Outcome::Withheld, damage),
+                None => return false,
+            },
         };
         self.wait.delivery.close_all(status, outcome, &detail);
         self.back_off(Duration::ZERO);
@@ -255,6 +258,9 @@ impl State {
         }
         for (target, address) in round.resolved {
             self.wait.delivery.begin_attempt(target, self.now);
+            if status == Status::Failure {
+                self.warn(self.ledger.earlier_success(&address.key));
+            }
             let signal = self.signal(status);
             self.actions.push(if self.plan.dry_run {
                 Action::Describe {
@@ -293,12 +299,17 @@ impl State {
             }
             other => other,
         };
+        let is_repeated_success =
+            status == Status::Success && self.ledger.earlier_success(&address.key).is_some();
         match result {
             Ok(receipt) => {
                 let (status, changes) = self.ledger.settle(address, traits, status, &receipt);
                 let (outcome, detail) = match receipt {
                     Receipt::Accepted => (Outcome::Accepted, String::new()),
                     Receipt::Duplicate(words) => (Outcome::Accepted, words),
+                    Receipt::NotWaiting(words) if is_repeated_success => {
+                        (Outcome::AlreadySent, words)
+                    }
                     Receipt::NotWaiting(words) | Receipt::Terminating(words) => {
                         (Outcome::NotWaiting, words)
                     }

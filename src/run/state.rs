@@ -3,8 +3,9 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::deadline::DeadlineWatch;
 use super::lifecycle::LifecycleWatch;
-use super::protocol::{Action, End, LogLevel, ReadPurpose, RunPlan};
+use super::protocol::{Action, Checkpoint, End, LogLevel, ReadPurpose, RunPlan};
 use super::question::Question;
 use super::quorum::QuorumGuard;
 use super::reload::ConfigWatch;
@@ -19,6 +20,8 @@ pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 /// After the deadline, the verdict and the configuration may each change this often. Without a
 /// limit, a check that flaps or a file that keeps changing would put off the signal for ever.
 pub(super) const MOST_LATE_CHANGES: u32 = 3;
+/// After this many crashes, `run` leaves the checks out, since they may be the cause, and fails.
+pub(super) const MAX_CRASHES: u32 = 8;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 
 /// The phases from `Resolving` to `Sending` are one round of attempts. What is slow comes first, and
@@ -108,6 +111,9 @@ pub(super) struct State {
     pub is_reloaded: bool,
     /// The deadline counts from here: the start, or the way out of a warm pool.
     pub began: Duration,
+    pub stack: DeadlineWatch,
+    /// As it was last saved.
+    pub checkpoint: Checkpoint,
     pub wait: Wait,
     pub ruling: Option<Ruling>,
     /// The ruling is a FAILURE that no recovery can undo.
@@ -145,9 +151,16 @@ pub(super) struct State {
 
 impl Wait {
     /// Also returns the action that starts it.
-    pub fn new(plan: &RunPlan, stage: Stage, deadline: Duration, now: Duration) -> (Wait, Action) {
+    pub fn new(
+        plan: &RunPlan,
+        stage: Stage,
+        crashes: u32,
+        deadline: Duration,
+        now: Duration,
+    ) -> (Wait, Action) {
         let is_for_service = stage == Stage::Service;
         let checks = plan.checks.iter().cloned().enumerate();
+        let checks = checks.filter(|_| crashes < MAX_CRASHES);
         let (checks, infos): (_, Vec<_>) = checks
             .filter(|(check, _)| match stage {
                 Stage::Service => plan.warm_pool_only != Some(*check),
@@ -182,7 +195,22 @@ impl Wait {
 
 impl State {
     pub fn deadline(&self) -> Duration {
-        self.began + self.plan.timing.timeout
+        match &self.stack.known {
+            Some(stack) if !self.plan.has_own_timeout => stack.at,
+            _ => self.began + self.plan.timing.timeout,
+        }
+    }
+
+    /// The time from the start of the wait to its deadline.
+    pub fn timeout(&self) -> Duration {
+        self.deadline().saturating_sub(self.began)
+    }
+
+    /// The target whose timeout the deadline follows.
+    pub fn followed_target(&self) -> Option<usize> {
+        let mut targets = self.wait.delivery.open();
+        let (target, _) = targets.find(|(_, traits)| traits.has_timeout)?;
+        (!self.plan.has_own_timeout).then_some(target)
     }
 
     pub fn elapsed(&self) -> Duration {

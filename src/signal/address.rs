@@ -18,6 +18,10 @@ pub struct TargetTraits {
     pub follows_lifecycle: bool,
     /// It also waits for an answer on the way into a warm pool.
     pub guards_warm_pool: bool,
+    /// It is a stack's resource, whose timeout can be read.
+    pub has_timeout: bool,
+    /// It is signalled even if it has been before, since every call of `cfn-signal` sends.
+    pub always_sends: bool,
 }
 
 /// A resolved target: its name and the id are known, from the flags, the tags or the metadata.

@@ -71,6 +71,10 @@ impl Delivery {
         }
     }
 
+    pub fn set_deadline(&mut self, deadline: Duration) {
+        self.deadline = deadline;
+    }
+
     /// Starts or resumes the retry budget, now that there is a verdict.
     pub fn resume(&mut self, now: Duration) {
         self.time_waiting += now.saturating_sub(self.waiting_since.take().unwrap_or(now));
@@ -158,18 +162,22 @@ impl Delivery {
         !self.targets.is_empty() && self.targets.iter().all(is_hopeless)
     }
 
-    /// Returns true if an open, resolved target has no record of an answered signal.
+    /// The signal that keeps a resolved target from getting another, and a note for the report.
+    fn already_sent(target: &TargetState, ledger: &Ledger) -> Option<(Status, String)> {
+        let address = target.address.as_ref();
+        ledger.already_sent(&address.filter(|_| !target.traits.always_sends)?.key)
+    }
+
+    /// Returns true if an open, resolved target is still to be signalled.
     pub fn has_unsent_target(&self, ledger: &Ledger) -> bool {
-        self.open_states()
-            .filter_map(|(_, target)| target.address.as_ref())
-            .any(|address| ledger.already_sent(&address.key).is_none())
+        self.open_states().any(|(_, target)| {
+            target.address.is_some() && Delivery::already_sent(target, ledger).is_none()
+        })
     }
 
     /// Closes the targets that have had their signal from this instance.
     pub fn close_already_sent(&mut self, ledger: &Ledger) {
-        let sent = |(index, target): (usize, &TargetState)| {
-            Some((index, ledger.already_sent(&target.address.as_ref()?.key)?))
-        };
+        let sent = |(index, target)| Some((index, Delivery::already_sent(target, ledger)?));
         for (target, (status, words)) in self.open_states().filter_map(sent).collect::<Vec<_>>() {
             self.close(target, status, Outcome::AlreadySent, words);
         }

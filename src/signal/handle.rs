@@ -177,8 +177,9 @@ impl HandleSpec {
                 ..
             }) if !is_web_page(&reply) => Err(AwsError::Service(ServiceError::new(
                 status,
-                format!("HTTP {status}"),
-                what,
+                &format!("HTTP {status}"),
+                &what,
+                &[],
             ))),
             Some(error) => Err(error),
         }

@@ -45,6 +45,7 @@ impl HookSpec {
             may_ask_again: true,
             follows_lifecycle: true,
             guards_warm_pool: true,
+            ..TargetTraits::default()
         }
     }
 

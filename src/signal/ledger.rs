@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use super::address::{Address, TargetTraits};
 use super::error::Arrival;
 use crate::model::{
-    Memory, Progress, Receipt, Record, RecordKey, Slot, StateChange, Status, StoredSignal,
+    DamagedRecord, Memory, Progress, Receipt, Record, RecordKey, Slot, StateChange, Status,
+    StoredSignal,
 };
 
 #[derive(Default)]
@@ -21,6 +22,7 @@ pub struct Ledger {
     has_seen_pool: bool,
     /// As the store was last read.
     stored: Vec<StoredSignal>,
+    damaged: Vec<DamagedRecord>,
     /// What this process has written, which overrides `stored`. `None` is a record that it removed.
     written: BTreeMap<(RecordKey, Slot), Option<Record>>,
     /// The record to put back if the attempt that is under way turns out not to have arrived.
@@ -58,12 +60,24 @@ impl Ledger {
     pub fn load(&mut self, memory: &Memory) {
         self.boot = memory.boot.clone().or(self.boot.take());
         // If the store could not be read, the previous reading is kept.
-        if memory.signals.is_empty() && !memory.warnings.is_empty() {
+        if memory.signals.is_empty() && memory.damaged.is_empty() && !memory.warnings.is_empty() {
             return;
         }
         self.stored = memory.signals.clone();
-        // Another agent may have written what this one had removed.
+        self.damaged = memory.damaged.clone();
+        // Another process may have written what this one had removed, or a FAILURE over its SUCCESS.
         self.written.retain(|_, record| record.is_some());
+        for signal in &memory.signals {
+            let place = (signal.key.clone(), signal.slot);
+            let has_own_failure = (self.written.get(&place))
+                .is_some_and(|record| record.as_ref().is_some_and(is_failure_that_counts));
+            if is_failure_that_counts(&signal.record)
+                && self.is_ours(signal.record.instance.as_deref())
+                && !has_own_failure
+            {
+                self.written.remove(&place);
+            }
+        }
     }
 
     /// Allows lifecycle hooks to be answered again, as on the way out of a warm pool.
@@ -155,10 +169,36 @@ impl Ledger {
         ))
     }
 
-    /// Whether a FAILURE went to any target at all, which may be one that is not resolved yet.
+    /// Whether a FAILURE may have gone to any target at all, even one that is not resolved yet.
     pub fn has_any_failure(&self) -> bool {
-        self.stored()
-            .any(|signal| is_failure_that_counts(&signal.record))
+        !self.damaged.is_empty()
+            || self
+                .stored()
+                .any(|signal| is_failure_that_counts(&signal.record))
+    }
+
+    /// If a record of one of these keys is damaged, returns a message that names it. No SUCCESS may
+    /// be sent then.
+    pub fn damaged_record<'a>(
+        &self,
+        mut keys: impl Iterator<Item = &'a RecordKey>,
+    ) -> Option<String> {
+        let damaged = keys.find_map(|key| self.damaged.iter().find(|record| record.key == *key))?;
+        Some(format!(
+            "the record {} is damaged, and may be of a FAILURE; if none was sent, remove that file and run again",
+            damaged.path
+        ))
+    }
+
+    /// If this target has accepted a SUCCESS, returns a message for whoever sends a FAILURE now.
+    pub fn earlier_success(&self, key: &RecordKey) -> Option<String> {
+        let (record, _) = self.find(key, Slot::Answer)?;
+        ((record.status, record.outcome) == (Status::Success, Progress::Accepted)).then(|| {
+            format!(
+                "a SUCCESS went to {} before this FAILURE, and the stack may already have acted on it",
+                record.target
+            )
+        })
     }
 
     /// Notes an attempt before it is made, so that a crash cannot hide it.
@@ -178,7 +218,12 @@ impl Ledger {
         {
             return Vec::new();
         }
-        self.replaced.insert(address.key.clone(), earlier);
+        // To undo this attempt would remove a damaged record, which may be of a FAILURE.
+        let is_damaged =
+            |record: &DamagedRecord| (&record.key, record.slot) == (&address.key, Slot::Attempt);
+        if !self.damaged.iter().any(is_damaged) {
+            self.replaced.insert(address.key.clone(), earlier);
+        }
         vec![self.write(address, Slot::Attempt, status, Progress::Unanswered)]
     }
 
@@ -238,7 +283,11 @@ impl Ledger {
             }
         };
         let mut changes = Vec::new();
-        if !traits.may_ask_again {
+        // A repeated signal that nothing waits for must not hide the one that counted.
+        let is_repeat = progress == Progress::NotWaiting
+            && (self.find(key, Slot::Answer).is_some()
+                || self.damaged.iter().any(|record| record.key == *key));
+        if !traits.may_ask_again && !is_repeat {
             changes.push(self.write(address, Slot::Answer, status, progress));
         }
         if progress == Progress::NotWaiting {

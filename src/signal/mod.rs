@@ -22,7 +22,7 @@ pub use handle::{HandleSpec, HeatStyle};
 pub use heat::HeatSpec;
 pub use hook::{HookSpec, permissions as hook_permissions};
 pub use ledger::Ledger;
-pub use stack::{AuthChoice, StackSpec, region_of_arn};
+pub use stack::{AuthChoice, DEADLINE_ACTIONS, StackSpec, region_of_arn};
 pub use target::{Caller, DeliverySpec, Target, TargetSpec};
 
 pub use crate::aws::valid_region;

@@ -1,4 +1,4 @@
-//! Sending without checks and without a record, for `cfn-signal` and `signal-resource`.
+//! Sending without checks, for `cfn-signal` and `signal-resource`.
 
 use std::time::Duration;
 

@@ -12,6 +12,13 @@ use crate::model::Signal;
 /// How long to spend on reading a tag that only improves an error message.
 const HINT_LIMIT: Duration = Duration::from_secs(3);
 
+/// What `run` needs to take its deadline from the stack.
+pub const DEADLINE_ACTIONS: &[&str] = &[
+    "cloudformation:DescribeStackResource",
+    "cloudformation:DescribeStacks",
+    "cloudformation:GetTemplate",
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AuthChoice {
     /// SigV4, and the instance's identity where there are no credentials or they are denied.
@@ -81,6 +88,7 @@ impl StackSpec {
         TargetTraits {
             name,
             follows_lifecycle: true,
+            has_timeout: true,
             ..TargetTraits::default()
         }
     }
@@ -103,7 +111,8 @@ impl StackSpec {
         needed
     }
 
-    async fn names(&self, aws: &Aws) -> Result<(String, String), AwsError> {
+    /// The stack and the resource.
+    pub async fn names(&self, aws: &Aws) -> Result<(String, String), AwsError> {
         Ok((
             aws.stack(self.stack.as_deref()).await?.value,
             aws.resource(self.resource.as_deref()).await?.value,

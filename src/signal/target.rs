@@ -10,8 +10,8 @@ use super::handle::{self, HandleSpec};
 use super::heat::{self, HeatSpec};
 use super::hook::{self, HookSpec};
 use super::retry::RetryClass;
-use super::stack::{AuthState, StackSpec};
-use crate::aws::{Aws, AwsError, AwsSettings, ErrorKind, Permission};
+use super::stack::{AuthChoice, AuthState, DEADLINE_ACTIONS, StackSpec};
+use crate::aws::{Aws, AwsError, AwsSettings, ErrorKind, Permission, Scope};
 use crate::model::{Receipt, Signal, Status};
 
 #[derive(Clone, Debug)]
@@ -45,6 +45,16 @@ impl TargetSpec {
             TargetSpec::Hook(_) => hook::permissions(),
         }
     }
+
+    /// What it takes to read its timeout. An instance that is meant to have no role gets none.
+    pub fn deadline_permission(&self) -> Option<Permission> {
+        match self {
+            TargetSpec::Stack(stack) if stack.auth != AuthChoice::Instance => Some(
+                Permission::new(DEADLINE_ACTIONS, Scope::Stack(stack.stack.clone())),
+            ),
+            _ => None,
+        }
+    }
 }
 
 /// Where the verdict goes, and how.
@@ -68,8 +78,6 @@ pub struct Caller {
     pub reason: String,
     pub data: String,
     pub budget: Duration,
-    /// A folder for this call alone, since every call of `cfn-signal` sends its signal.
-    pub state_dir: PathBuf,
 }
 
 impl DeliverySpec {
@@ -78,6 +86,7 @@ impl DeliverySpec {
         // `cfn-signal` knows nothing of warm pools, and its script has to go on.
         let adapt = |traits: TargetTraits| TargetTraits {
             follows_lifecycle: traits.follows_lifecycle && self.caller.is_none(),
+            always_sends: self.caller.is_some(),
             ..traits
         };
         traits.map(adapt).collect()
@@ -118,6 +127,14 @@ impl Target {
 
     pub fn name(&self) -> String {
         self.spec.traits().name
+    }
+
+    /// For a stack's resource: its settings, and the client that reaches it.
+    pub fn as_stack(&self) -> Option<(&StackSpec, &Aws)> {
+        match &self.spec {
+            TargetSpec::Stack(stack) => Some((stack, &self.aws)),
+            _ => None,
+        }
     }
 
     /// Looks up everything that a signal needs, so that sending it is one request. `Aws` caches the

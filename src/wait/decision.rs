@@ -124,6 +124,10 @@ impl Decision {
         is_gap
     }
 
+    pub fn set_deadline(&mut self, deadline: Duration) {
+        self.deadline = deadline.max(self.start);
+    }
+
     pub fn next_tick(&self) -> Duration {
         self.now + TICK
     }

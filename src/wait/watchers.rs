@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use super::decision::{Agenda, Observation};
 use super::probe::Probe;
 use super::track::Look;
-use crate::model::{Context, Finding};
+use crate::model::Context;
 
 /// The time since a command started. It includes time in which the host was suspended, so that
 /// the decision sees that gap.
@@ -21,6 +21,16 @@ pub struct Clock(Duration);
 impl Clock {
     pub fn start() -> Clock {
         Clock(time_since_boot())
+    }
+
+    /// The clock that has this `origin`.
+    pub fn started_at(since_boot: Duration) -> Clock {
+        Clock(since_boot)
+    }
+
+    /// The time since the boot at which it was started.
+    pub fn origin(self) -> Duration {
+        self.0
     }
 
     pub fn now(self) -> Duration {
@@ -87,14 +97,10 @@ impl Watchers {
         for (check, probe) in checks.into_iter().enumerate() {
             let watcher = watcher();
             wakeups.push(watcher.wakeup.clone());
-            let ended = move |mut look: Look<Finding>| {
-                look.saw.mask_passwords();
-                Observation::Check { check, look }
-            };
             tasks.spawn_local(watcher.watch(
                 probe,
                 move |at| Observation::LookBegan { check, at },
-                ended,
+                move |look| Observation::Check { check, look },
             ));
         }
         Watchers {

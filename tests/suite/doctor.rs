@@ -105,15 +105,21 @@ fn it_names_a_rolling_update_that_does_not_wait() {
 
 #[test]
 fn it_names_a_timeout_that_is_shorter_than_our_deadline() {
-    doctor(&with_template("PauseTime: PT20M", "PauseTime: PT10M"), "")
-        .exits(1)
-        .finds("template#2", "broken", "PauseTime of Nodes is PT10M");
-    doctor(&with_template("PauseTime: PT20M", "MaxBatchSize: 1"), "")
-        .exits(1)
-        .finds("template#2", "broken", "PT5M by default");
+    doctor(
+        &with_template("PauseTime: PT20M", "PauseTime: PT10M"),
+        "--timeout 15m",
+    )
+    .exits(1)
+    .finds("template#2", "broken", "PauseTime of Nodes is PT10M");
+    doctor(
+        &with_template("PauseTime: PT20M", "MaxBatchSize: 1"),
+        "--timeout 15m",
+    )
+    .exits(1)
+    .finds("template#2", "broken", "PT5M by default");
     let aws = Aws::start();
     aws.state().parameters = vec![("Minutes", "12")];
-    doctor(&aws, "").exits(1).finds(
+    doctor(&aws, "--timeout 15m").exits(1).finds(
         "template",
         "broken",
         "PT12M, which does not outlast cfn-ready's deadline of 15m",
@@ -238,8 +244,13 @@ fn the_policy_holds_what_the_configuration_needs_and_no_more() {
     );
     let statement = json!({"Effect": "Allow", "Action": ["cloudformation:SignalResource"], "Resource": "arn:aws:cloudformation:eu-west-1:123456789012:stack/prod/*"});
     assert_eq!(
-        doctor(&aws, "").report()["policy"]["Statement"],
+        doctor(&aws, "--timeout 15m").report()["policy"]["Statement"],
         json!([statement])
+    );
+    let to_follow_the_stack = ["DescribeStackResource", "DescribeStacks", "GetTemplate"];
+    assert_eq!(
+        actions(doctor(&aws, ""))[1..],
+        to_follow_the_stack.map(|name| format!("cloudformation:{name}"))
     );
     assert_eq!(
         actions(doctor(
@@ -263,7 +274,7 @@ fn the_policy_holds_what_the_configuration_needs_and_no_more() {
     .map(|name| format!("autoscaling:{name}"));
     assert_eq!(actions(doctor(&aws, "--lifecycle-hook launch")), hook);
     assert_eq!(
-        actions(doctor(&aws, "")),
+        actions(doctor(&aws, "--timeout 15m")),
         ["cloudformation:SignalResource", "ec2:DescribeTags"]
     );
 }

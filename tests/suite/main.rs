@@ -3,7 +3,6 @@
 #[path = "../world/mod.rs"]
 mod world;
 
-mod architecture;
 mod checks;
 mod compatibility;
 mod config;

@@ -282,3 +282,17 @@ fn long_commands_keep_short_metric_labels_that_differ() {
         .says(&format!("{label} #2\"}} 1"))
         .never_says("x second");
 }
+
+#[test]
+fn names_that_differ_only_before_escaping_get_two_series() {
+    let ran = check("--format prometheus --file '/a\tb' --file '/a\\tb' --file '/a\\tb #2'");
+    let series = ran
+        .stdout
+        .lines()
+        .filter(|line| line.starts_with("cfn_ready_check_ready"));
+    assert_eq!(
+        series.collect::<std::collections::BTreeSet<_>>().len(),
+        3,
+        "{ran}"
+    );
+}

@@ -94,11 +94,24 @@ impl Sandbox {
         });
     }
 
+    /// A crash is not the end, since the unit starts the agent again.
     pub fn agent_has_ended(&self) -> bool {
-        !matches!(
-            self.property("cfn-ready", "ExecMainCode").as_str(),
-            "" | "0"
-        )
+        let state = self.try_shell("systemctl show -p SubState,ExecMainCode cfn-ready");
+        let has_exited = state.has("ExecMainCode=1");
+        let is_at_rest = |name| state.stdout.contains(&format!("SubState={name}\n"));
+        has_exited && ["exited", "failed", "dead"].into_iter().any(is_at_rest)
+    }
+
+    /// Sends a signal to the agent's process, and waits until the unit has started another.
+    #[track_caller]
+    pub fn kill_agent(&self, signal: &str) {
+        let process = || Some(self.property("cfn-ready", "MainPID")).filter(|id| id != "0");
+        eventually("the agent runs", || process().is_some());
+        let killed = process().unwrap();
+        self.shell(&format!("kill -s {signal} {killed}"));
+        eventually("the agent is started again", || {
+            process().is_some_and(|id| id != killed) || self.agent_has_ended()
+        });
     }
 
     /// The exit code of the shipped unit, once it has ended.

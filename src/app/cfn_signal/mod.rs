@@ -73,7 +73,8 @@ async fn signal(options: &Options) -> Result<(), Vec<String>> {
         data: options.data.clone().unwrap_or_default(),
     };
     let settings = aws.api.settings.clone();
-    let target = Target::new(spec.clone(), Rc::new(aws));
+    let aws = Rc::new(aws);
+    let target = Target::new(spec.clone(), aws.clone());
     let subject = match (&options.resource, &options.stack) {
         (Some(resource), Some(stack)) => format!("resource {resource} in stack {stack}"),
         _ => target.name(),
@@ -85,17 +86,11 @@ async fn signal(options: &Options) -> Result<(), Vec<String>> {
     };
     let is_handle = options.resource.is_none();
     let status = if waits {
-        // TMPDIR may name a folder that the script has removed, which must not cost the signal.
-        let folder = tempfile::tempdir()
-            .or_else(|_| tempfile::tempdir_in("/run"))
-            .or_else(|_| tempfile::tempdir_in("/tmp"))
-            .map_err(error)?;
         let caller = Caller {
             aws: settings,
             reason: signal.reason,
             data: signal.data,
             budget,
-            state_dir: folder.path().into(),
         };
         let sent = waiting::wait_and_signal(spec, caller).await;
         let status = sent.map_err(|causes| error(causes.join("; ")))?;
@@ -103,7 +98,13 @@ async fn signal(options: &Options) -> Result<(), Vec<String>> {
         status
     } else {
         log_signal(status);
-        if let Err(failure) = one_shot::send_with_retry(&target, &signal, budget).await {
+        // A value that is not understood must not cost a FAILURE.
+        let sent = if waiting::is_asked_for().unwrap_or(true) {
+            waiting::send_failure(&target, &aws, &signal, budget).await
+        } else {
+            one_shot::send_with_retry(&target, &signal, budget).await
+        };
+        if let Err(failure) = sent {
             let hint = target.hint(&failure).await;
             return Err([error_line(&failure, is_handle)]
                 .into_iter()

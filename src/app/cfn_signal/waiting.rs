@@ -1,18 +1,23 @@
 //! `CFN_READY_WAIT=1`: `cfn-signal` waits for the configured checks, and sends their verdict.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use crate::app::console;
 use crate::app::interrupt::INTERRUPTED;
+use crate::app::loaded::Loaded;
 use crate::app::run::{self, Stop};
+use crate::aws::{Aws, AwsError};
+use crate::cli::native::Request;
 use crate::cli::{self, Invocation};
 use crate::config::Settings;
+use crate::host::state::Store;
 use crate::host::variable;
 use crate::model::text::cut;
-use crate::model::{Format, Outcome, Status};
+use crate::model::{Format, Outcome, Receipt, Signal, Status};
 use crate::report::{self, Question, Style};
-use crate::signal::{Caller, TargetSpec};
+use crate::run::Supervision;
+use crate::signal::{Caller, Ledger, Target, TargetSpec, TargetTraits, one_shot};
 
 const VARIABLE: &str = "CFN_READY_WAIT";
 
@@ -28,18 +33,62 @@ pub(super) fn is_asked_for() -> Result<bool, String> {
     }
 }
 
+fn request_of_run(flags: Settings) -> Result<Request, String> {
+    let Ok(Invocation::Native(request)) = cli::parse(&["cfn-ready".into(), "run".into()]) else {
+        return Err("cannot make the request of `run`".into());
+    };
+    Ok(Request {
+        flags: Arc::new(flags),
+        ..request
+    })
+}
+
+/// Sends the script's own FAILURE at once, and records it where `run` looks. The record of the
+/// attempt stays unless the signal is accepted, so that `run` then sends the FAILURE in its turn.
+pub(super) async fn send_failure(
+    target: &Target,
+    aws: &Aws,
+    signal: &Signal,
+    budget: Duration,
+) -> Result<(), AwsError> {
+    let request = request_of_run(Settings::default()).map_err(AwsError::Setup)?;
+    let (settings, _) = Loaded::first(&request).await.settings(&request);
+    let store = Store::open(settings.state_dir());
+    let address = one_shot::with_retry(budget, async || target.address().await).await?;
+    let mut ledger = Ledger::default();
+    if let Some(instance) = aws.real_id().await {
+        ledger.set_instance(instance);
+    }
+    let warn = |warnings: Vec<String>| warnings.iter().for_each(|line| tracing::warn!("{line}"));
+
+    // Under the lock, a signal that `run` is sending right now is seen.
+    warn(store.lock().await.into_iter().collect());
+    ledger.load(&store.read(vec![address.key.clone()]).await);
+    warn(
+        store
+            .apply(ledger.begin_attempt(&address, Status::Failure))
+            .await,
+    );
+    store.unlock();
+    let earlier_success = ledger.earlier_success(&address.key);
+    warn(earlier_success.into_iter().collect());
+
+    one_shot::send_with_retry(target, signal, budget).await?;
+    let traits = TargetTraits::default();
+    let (_, changes) = ledger.settle(&address, &traits, Status::Failure, &Receipt::Accepted);
+    warn(store.apply(changes).await);
+    Ok(())
+}
+
 /// Does what `run` does, for cfn-signal's target alone. Returns the status that was delivered, or
 /// else the causes. The report goes to stderr.
 pub(super) async fn wait_and_signal(
     target: TargetSpec,
     caller: Caller,
 ) -> Result<Status, Vec<String>> {
-    let Ok(Invocation::Native(mut request)) = cli::parse(&["cfn-ready".into(), "run".into()])
-    else {
-        return Err(vec!["cannot make the request of `run`".into()]);
-    };
-    request.flags = Arc::new(Settings::for_caller(target, caller));
-    let (report, _) = match run::wait_and_signal(&request).await {
+    let request =
+        request_of_run(Settings::for_caller(target, caller)).map_err(|cause| vec![cause])?;
+    let (report, _) = match run::wait_and_signal(&request, Supervision::none()).await {
         Ok(ended) => ended,
         Err(Stop::Misuse(errors)) => return Err(errors),
         Err(Stop::Interrupted) => return Err(vec![INTERRUPTED.into()]),
@@ -48,7 +97,9 @@ pub(super) async fn wait_and_signal(
     let text = report::render(&report, Format::Text, Question::IsReady, style, now);
     console::complain(text.trim_end());
     match report.signals.into_iter().next() {
-        Some(signal) if signal.outcome == Outcome::Accepted => Ok(signal.status),
+        Some(signal) if matches!(signal.outcome, Outcome::Accepted | Outcome::AlreadySent) => {
+            Ok(signal.status)
+        }
         Some(signal) => Err(vec![format!(
             "{} {}: {}",
             signal.status.as_str(),

@@ -40,7 +40,8 @@ pub(super) struct Status {
     /// The stage that is running.
     pub stage: Option<String>,
     init_local: Stage,
-    init: Stage,
+    /// The stage that reads the user data.
+    pub init: Stage,
     modules_config: Stage,
     modules_final: Stage,
 }
@@ -51,8 +52,16 @@ pub(super) struct Stage {
     pub start: Option<f64>,
     pub finished: Option<f64>,
     pub errors: Vec<String>,
-    /// The warnings that make `cloud-init status` say "degraded", by their log level.
-    pub recoverable_errors: BTreeMap<String, Vec<String>>,
+    /// The warnings that make `cloud-init status` say "degraded", by their log level. Releases
+    /// before 23.4 only log them.
+    pub recoverable_errors: Option<BTreeMap<String, Vec<String>>>,
+}
+
+impl Stage {
+    pub fn warnings(&self) -> impl Iterator<Item = &str> {
+        let by_level = self.recoverable_errors.iter().flat_map(BTreeMap::values);
+        by_level.flatten().map(String::as_str)
+    }
 }
 
 impl Status {
@@ -88,6 +97,8 @@ impl fmt::Display for Absence {
 pub(super) struct Files {
     pub result: Document<FinalResult>,
     pub status: Document<Status>,
+    /// The warnings of the stage `init`, for a release whose status lacks them.
+    pub logged_warnings: Vec<String>,
     /// Known only while there is neither a result nor a status.
     pub absence: Option<Absence>,
     /// The id for which cloud-init runs user data once.

@@ -6,12 +6,13 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::facts::{Absence, Document, Files};
-use crate::host::files::{read, read_text};
+use super::facts::{Absence, Document, Files, Status};
+use crate::host::files::{read, read_end, read_text};
 use crate::host::{describe, procfs};
 
 /// Unlike `/var/lib/cloud/data`, this holds nothing of an earlier boot.
 pub(super) const RUN_DIR: &str = "/run/cloud-init";
+pub(super) const LOG: &str = "/var/log/cloud-init.log";
 const FILE_LIMIT: usize = 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -31,9 +32,25 @@ pub(super) fn read_all() -> Files {
             .ok()
             .map(|id| id.trim().to_owned()),
         is_lingering: result.content().is_some() && is_last_stage_running(),
+        logged_warnings: status.content().map(logged_warnings).unwrap_or_default(),
         result,
         status,
     }
+}
+
+/// The log also holds earlier boots, so it is read from the last start of the stage `init`.
+fn logged_warnings(status: &Status) -> Vec<String> {
+    if status.init.finished.is_none() || status.init.recoverable_errors.is_some() {
+        return Vec::new();
+    }
+    let log = read_end(Path::new(LOG), FILE_LIMIT as u64).unwrap_or_default();
+    let Some((_, this_boot)) = log.rsplit_once(" running 'init' at ") else {
+        return Vec::new();
+    };
+    let warnings = this_boot
+        .lines()
+        .filter_map(|line| line.split_once(".py[WARNING]: "));
+    warnings.map(|(_, text)| text.into()).collect()
 }
 
 fn document<T: DeserializeOwned>(path: &Path) -> Document<T> {

@@ -1,6 +1,7 @@
 //! The verdict on cloud-init. Pure.
 
 use super::facts::{Absence, Document, Files, Runner, Status};
+use super::files::LOG;
 use super::output::OUTPUT_LOG;
 use crate::check::unit::USER_DATA_UNIT;
 use crate::model::text::{count, excerpt};
@@ -81,30 +82,53 @@ pub(super) fn errors<'a>(
     if let (true, Some(result)) = (errors.is_empty(), files.result.content()) {
         errors.extend(result.errors.iter().map(|error| (None, &**error)));
     }
-    errors.extend(
-        files
-            .status
-            .content()
-            .into_iter()
-            .flat_map(skipped_user_data),
-    );
+    errors.extend(skipped_user_data(files));
     // This is how newer releases record the SIGTERM of a shutdown.
     errors.retain(|(_, error)| *runner != Runner::Stopping || !error.starts_with("sys.exit("));
     errors
 }
 
-/// The warnings which mean that user data did not run, each with its stage.
-fn skipped_user_data(status: &Status) -> Vec<(Option<&'static str>, &str)> {
-    let mut warnings = Vec::new();
-    for (name, stage) in status.stages() {
-        let texts = stage.recoverable_errors.values().flatten();
-        warnings.extend(texts.map(|text| (Some(name), text.as_str())));
+/// All warnings, each with its stage.
+fn warnings(files: &Files) -> Vec<(Option<&'static str>, &str)> {
+    let stages = files.status.content().into_iter().flat_map(Status::stages);
+    let listed =
+        stages.flat_map(|(name, stage)| stage.warnings().map(move |text| (Some(name), text)));
+    let logged = files.logged_warnings.iter();
+    listed
+        .chain(logged.map(|text| (Some("init"), text.as_str())))
+        .collect()
+}
+
+/// What cloud-init's warning means if it is about user data that was meant for cloud-init. The
+/// warning itself quotes the start of the user data, which may be a secret. A part of another type
+/// is for another program, as `application/node.eks.aws` is.
+fn ignored_user_data(warning: &str) -> Option<&'static str> {
+    if warning.starts_with("Unhandled non-multipart (") {
+        return Some(
+            "cloud-init ignored the user data, which starts with neither #! nor #cloud-config; \
+             check that it is encoded in base64 only once",
+        );
     }
+    warning
+        .starts_with("Unhandled unknown content-type (text/")
+        .then_some(
+            "cloud-init ignored a text part of the user data; check the part's Content-Type and \
+         first line, and that it is encoded in base64 only once",
+        )
+}
+
+/// The warnings which mean that user data did not run, each with its stage.
+fn skipped_user_data(files: &Files) -> Vec<(Option<&'static str>, &str)> {
+    let mut warnings = warnings(files);
     // cloud-init calls a part empty both if it is not YAML and if it holds only comments.
     let has_bad_yaml = warnings
         .iter()
         .any(|(_, text)| text.starts_with("Failed loading yaml blob"));
-    warnings.retain(|(_, text)| {
+    warnings.retain_mut(|(_, text)| {
+        if let Some(meaning) = ignored_user_data(text) {
+            *text = meaning;
+            return true;
+        }
         let is_unmerged = text.starts_with("Failed at merging in cloud config part")
             && (has_bad_yaml || !text.ends_with("empty cloud config"));
         is_unmerged || text.starts_with("Used fallback datasource")
@@ -180,7 +204,7 @@ pub(super) fn judge(files: &Files, progress: Progress, is_handed_over: bool) -> 
         Progress::CutShort(cause) => failed(cause),
         Progress::Finished => settled("every stage has finished without an error"),
     };
-    match files.status.content().and_then(degradation) {
+    match degradation(files) {
         Some(warning) if finding.is_ready() => finding.warn(warning),
         _ => finding,
     }
@@ -201,13 +225,15 @@ pub(super) fn judge_end(progress: Progress, runner: &Runner, is_time_up: bool) -
     }
 }
 
-fn degradation(status: &Status) -> Option<String> {
-    let by_level = status
-        .stages()
-        .flat_map(|(_, stage)| stage.recoverable_errors.values());
-    let first = by_level.flatten().next()?;
+fn degradation(files: &Files) -> Option<String> {
+    let (_, first) = *warnings(files).first()?;
+    let source = if files.logged_warnings.is_empty() {
+        "`cloud-init status --long`"
+    } else {
+        LOG
+    };
     Some(format!(
-        "cloud-init is degraded: {}; `cloud-init status --long` lists all warnings",
+        "cloud-init is degraded: {}; {source} lists all warnings",
         quoted(first)
     ))
 }

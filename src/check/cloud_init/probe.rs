@@ -163,7 +163,7 @@ impl CloudInitProbe {
     /// Returns a warning if the failure could not be written.
     async fn remember(&self, files: &Files, reason: String) -> Option<String> {
         // Without an id, no user data has run, and the next boot will run it.
-        let instance = files.instance.clone()?;
+        let instance = Some(files.instance.clone()?);
         let failure = UserDataFailure { instance, reason };
         let store = self.writable_store()?;
         if store.user_data_failure().await.0.as_ref() == Some(&failure) {
@@ -178,7 +178,12 @@ impl CloudInitProbe {
             return (None, Vec::new());
         };
         let (failure, warnings) = store.user_data_failure().await;
-        let own = failure.filter(|failure| failure.instance == *instance);
+        let own = failure.filter(|failure| {
+            failure
+                .instance
+                .as_ref()
+                .is_none_or(|writer| writer == instance)
+        });
         (own.map(|failure| failure.reason), warnings)
     }
 }

@@ -17,7 +17,7 @@ pub fn judge(node: &Node, this_boot: &str, startup_taints: &[String]) -> Finding
     let name = cut(&node.metadata.name, 253);
     let mut finding = match obstacle(node, this_boot, startup_taints) {
         Some(obstacle) => Finding::pending(format!("Node {name} {obstacle}")),
-        None => Finding::ready(format!("Node {name} is Ready"))
+        None => Finding::ready(format!("Node {name} is Ready{}", other_taints(node)))
             .steady(Steadiness::Observed { epoch: epoch(node) }),
     };
     if node.spec.unschedulable {
@@ -70,6 +70,23 @@ fn obstacle(node: &Node, this_boot: &str, startup_taints: &[String]) -> Option<S
             left.join(", ")
         )
     })
+}
+
+/// Names the taints that keep pods off a ready Node. They may be policy, as on a control plane, so
+/// they are no warning. A cordon has a warning of its own.
+fn other_taints(node: &Node) -> String {
+    let taints: Vec<_> = (node.spec.taints.iter())
+        .filter(|taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute"))
+        .filter(|taint| taint.key != "node.kubernetes.io/unschedulable")
+        .map(|taint| format!("{}:{}", taint.key, taint.effect))
+        .collect();
+    if taints.is_empty() {
+        return String::new();
+    }
+    format!(
+        ", but takes only pods that tolerate {}",
+        cut(&taints.join(", "), 1000)
+    )
 }
 
 /// A colon and the condition's message, or else its reason.

@@ -30,6 +30,7 @@ pub struct Spec {
 #[serde(default)]
 pub struct Taint {
     pub key: String,
+    pub effect: String,
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -4,13 +4,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// Taints that a Node carries until some part of it has started. Other taints are policy.
-pub const STARTUP_TAINTS: [&str; 7] = [
+pub const STARTUP_TAINTS: [&str; 11] = [
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/network-unavailable",
     "node.cloudprovider.kubernetes.io/uninitialized",
+    "node.cluster.x-k8s.io/uninitialized",
     "node.cilium.io/agent-not-ready",
+    "cni.istio.io/not-ready",
     "ebs.csi.aws.com/agent-not-ready",
     "efs.csi.aws.com/agent-not-ready",
+    "fsx.csi.aws.com/agent-not-ready",
+    "s3.csi.aws.com/agent-not-ready",
     "karpenter.sh/unregistered",
 ];
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::name::{CLOUD_INIT_DAEMON, kind};
+use super::name::{AGENT_UNIT, CLOUD_INIT_DAEMON, kind};
 use crate::model::text::cut;
 
 /// Units by the name under which they were asked for, which may be an alias.
@@ -100,8 +100,10 @@ impl Unit {
         matches!(self.load.as_str(), "not-found" | "masked")
     }
 
+    /// The agent's own unit is one in all but its type.
     pub(crate) fn is_oneshot(&self) -> bool {
-        self.kind() == "service" && self.service_type == "oneshot"
+        let is_agent = self.id == AGENT_UNIT && self.service_type == "notify";
+        self.kind() == "service" && (self.service_type == "oneshot" || is_agent)
     }
 
     /// Whether it ran to a successful end. A daemon that was stopped looks the same, so the type counts.

@@ -23,6 +23,17 @@ pub(crate) struct Parameters {
     pub use_defaults: bool,
 }
 
+impl Parameters {
+    /// Those of a deployed stack in this region.
+    pub fn of_stack(values: Vec<(String, String)>, region: Option<&str>) -> Parameters {
+        let region = region.map(|region| ("AWS::Region".into(), region.into()));
+        Parameters {
+            values: values.into_iter().chain(region).collect(),
+            use_defaults: false,
+        }
+    }
+}
+
 /// A condition's value, or the name of the unknown value that it depends on.
 type Truth = Result<bool, String>;
 

@@ -33,6 +33,8 @@ pub(crate) struct Instance<'a> {
     /// The resource that launched it, if its tags say so.
     pub launched_by: Option<&'a str>,
     pub is_leave_running: bool,
+    /// Whether the calls worked that `run` needs to follow the stack's timeout.
+    pub may_read_stack: bool,
 }
 
 /// Judges the template in the file `name`: one resource, or all that wait for a signal or send one.
@@ -168,6 +170,7 @@ pub(crate) fn judge_on_instance(
         waits::Judge {
             resource,
             agent: Some(&agent),
+            may_read_stack: Ok(instance.may_read_stack),
             is_signalled: true,
             completes_hook,
             findings: &mut findings,

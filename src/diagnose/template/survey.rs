@@ -2,10 +2,12 @@
 
 use super::findings::Findings;
 use super::resources::{GROUP, Resource, Resources, WAIT_CONDITION};
+use super::role;
 use super::sender::{Kind, Sender, Senders, Target};
 use super::signals::SUBJECT;
 use super::{counts, quorum, targets, waits};
 use crate::model::{Diagnosis, Grade};
+use crate::signal::DEADLINE_ACTIONS;
 
 /// The instances and groups of a template, each with what it sends.
 pub struct Survey<'a> {
@@ -58,9 +60,19 @@ impl Survey<'_> {
         if waits::waits(resource) || is_signalled || completes_hook {
             let agents = incoming.iter().filter_map(|sender| sender.agent.as_ref());
             let agent = agents.max_by_key(|agent| agent.plan.timing.timeout);
+            let signals_it = |senders: &Senders| {
+                let mut all = senders.all.iter();
+                all.any(|sender| incoming.iter().any(|other| std::ptr::eq(sender, *other)))
+            };
+            let may_read_stack = (self.owners.iter())
+                .filter(|(_, senders)| signals_it(senders))
+                .map(|(owner, _)| role::allows(self.resources, owner, DEADLINE_ACTIONS))
+                .find(|allows| !matches!(allows, Ok(true)))
+                .unwrap_or(Ok(true));
             waits::Judge {
                 resource,
                 agent,
+                may_read_stack,
                 is_signalled,
                 completes_hook,
                 findings,

@@ -7,7 +7,8 @@ use super::findings::Findings;
 use super::item::{Item, Unknown};
 use super::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
 use crate::model::duration::{parse, show};
-use crate::model::{Diagnosis, Grade, Timing};
+use crate::model::{DEADLINE_MARGIN, Diagnosis, Grade, Timing};
+use crate::signal::DEADLINE_ACTIONS;
 
 const SUBJECT: &str = "template";
 pub const ROLLING: &str = "UpdatePolicy/AutoScalingRollingUpdate";
@@ -18,6 +19,8 @@ const DEADLINE_KEYS: [&str; 2] = ["timeout", "stable-for"];
 const HOUR: Duration = Duration::from_secs(3600);
 /// What a timeout should leave for the boot and the delivery, beside cfn-ready's deadline.
 const ALLOWANCE: Duration = Duration::from_secs(300);
+/// The least time that a boot is given before cfn-ready starts.
+const BOOT: Duration = Duration::from_secs(60);
 
 /// One of CloudFormation's timeouts.
 struct Timeout {
@@ -97,6 +100,8 @@ pub struct Judge<'a, 'f> {
     pub resource: &'a Resource,
     /// The agent that signals it, where cfn-ready is in use.
     pub agent: Option<&'a Agent>,
+    /// Whether its agent may read the stack's timeout.
+    pub may_read_stack: Result<bool, Unknown>,
     /// Whether anything is seen to signal it.
     pub is_signalled: bool,
     /// Whether its instances complete a launch hook.
@@ -260,6 +265,22 @@ impl Judge<'_, '_> {
                     .not_checked(SUBJECT, "cfn-ready's deadline", unknown)
             }
             Some((timing, None)) => {
+                let follows_stack = !timeout.is_in_seconds
+                    && self.agent.is_some_and(|agent| agent.plan.follows_stack());
+                let is_too_short = theirs < timing.timeout + timing.stable_for + BOOT;
+                match &self.may_read_stack {
+                    Ok(true) if follows_stack => {
+                        self.findings
+                            .add(place.line, followed(&stated, theirs, timing));
+                        return Ok(());
+                    }
+                    Err(unknown) if follows_stack && is_too_short => {
+                        let what = format!("{stated}; whether cfn-ready may read and follow it");
+                        self.findings.not_checked(SUBJECT, &what, unknown);
+                        return Ok(());
+                    }
+                    _ => {}
+                }
                 let can_be_raised = timing.timeout + ALLOWANCE <= timeout.longest;
                 let fix = if can_be_raised {
                     format!(
@@ -274,6 +295,12 @@ impl Judge<'_, '_> {
                     format!(
                         "lower --timeout to {deadline} and set it to {longest}, the most that CloudFormation allows"
                     )
+                };
+                let fix = if follows_stack {
+                    let actions = DEADLINE_ACTIONS.join(", ");
+                    format!("{fix}; or let the instance's role follow it, with {actions}")
+                } else {
+                    fix
                 };
                 self.findings
                     .add(place.line, outlasts(SUBJECT, &stated, theirs, timing, fix));
@@ -313,6 +340,17 @@ pub(crate) fn hook_outlasts(name: &str, longest: Duration, timing: Timing) -> Di
     outlasts("hook", &stated, longest, timing, fix)
 }
 
+/// For a timeout from which `run` takes its deadline.
+fn followed(stated: &str, theirs: Duration, timing: Timing) -> Diagnosis {
+    if theirs < DEADLINE_MARGIN + timing.stable_for + BOOT {
+        let text = format!("{stated}, which leaves under a minute for the boot");
+        return Diagnosis::new(SUBJECT, Grade::Warning, text).fix("raise it");
+    }
+    let margin = show(DEADLINE_MARGIN);
+    let text = format!("{stated}, and cfn-ready's deadline is {margin} before it ends");
+    Diagnosis::new(SUBJECT, Grade::Pass, text)
+}
+
 /// Their clock starts at the launch, and ours only when the agent does.
 fn outlasts(
     subject: &str,
@@ -327,7 +365,7 @@ fn outlasts(
             "{stated}, which does not outlast cfn-ready's deadline of {deadline}: it would time out before it hears a reason"
         );
         Diagnosis::new(subject, Grade::Fault, text).fix(fix)
-    } else if theirs < ours + Duration::from_secs(60) {
+    } else if theirs < ours + BOOT {
         let text = format!(
             "{stated}, which leaves under a minute for the boot beside cfn-ready's deadline of {deadline}"
         );

@@ -67,6 +67,7 @@ impl Request {
     }
 }
 
+#[derive(Debug)]
 pub struct Reply {
     pub status: u16,
     /// The headers and the trailers.

@@ -3,4 +3,5 @@
 mod folder;
 mod worker;
 
+pub use folder::RUN_DIRECTORY;
 pub use worker::Store;

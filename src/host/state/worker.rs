@@ -80,8 +80,18 @@ impl Store {
         name: &'static str,
         content: impl Serialize + Send + 'static,
     ) -> Option<String> {
-        let warning = self.call(move |folder| folder.save(name, content)).await;
-        warning.unwrap_or_else(|| Some(self.no_answer()))
+        self.put(name, Some(content)).await
+    }
+
+    /// Writes a file, or with `None` removes it. Gives a warning if that could not be done.
+    pub fn put<T: Serialize + Send + 'static>(
+        &self,
+        name: &'static str,
+        content: Option<T>,
+    ) -> impl Future<Output = Option<String>> + use<T> {
+        let call = self.call(move |folder| folder.put(name, content, "a restart will not find it"));
+        let no_answer = self.no_answer();
+        async { call.await.unwrap_or(Some(no_answer)) }
     }
 
     /// Keeps other agents out until `unlock`, so that one sends and the others find its record.

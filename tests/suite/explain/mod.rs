@@ -3,4 +3,5 @@
 mod console;
 mod events;
 pub mod histories;
+mod logins;
 mod sources;

@@ -8,6 +8,8 @@ on_both_releases!(
     an_error_in_an_early_stage_fails_the_unit_recipe,
     the_report_quotes_a_failed_script_and_the_handle_gets_only_the_error,
     a_killed_cloud_init_fails_at_once,
+    user_data_that_cloud_init_ignores_is_a_failure,
+    an_ignored_part_fails_only_if_it_is_text,
     a_warm_pool_waits_for_user_data_that_is_not_checked,
     a_failure_on_the_way_into_a_warm_pool_is_abandon,
 );
@@ -73,6 +75,46 @@ fn the_report_quotes_a_failed_script_and_the_handle_gets_only_the_error(release:
             && cause["details"].to_string().contains("ngnix"),
         "{cause}"
     );
+}
+
+/// What a host whose image runs the unit sends for this user data, and its report.
+fn boot_with(release: Release, user_data: &str) -> (Vec<String>, String) {
+    let aws = Aws::start();
+    let host = Debian::new(release, &aws);
+    let boot = host.with_agent(CONFIG).user_data(user_data).power_on();
+    boot.agent_exit();
+    (aws.effects(), boot.journal("cfn-ready"))
+}
+
+fn user_data_that_cloud_init_ignores_is_a_failure(release: Release) {
+    // `#!/bin/sh` and `true`, in base64.
+    let (effects, report) = boot_with(release, "IyEvYmluL3NoCnRydWUK\n");
+    assert_eq!(effects, ["stack FAILURE"]);
+    assert!(
+        report.contains("base64 only once") && !report.contains("IyEv"),
+        "{report}"
+    );
+}
+
+fn an_ignored_part_fails_only_if_it_is_text(release: Release) {
+    for (kind, effect, words) in [
+        ("text/x-shelscript", "stack FAILURE", "ignored a text part"),
+        (
+            "application/node.eks.aws",
+            "stack SUCCESS",
+            "degraded: Unhandled unknown content-type",
+        ),
+    ] {
+        let (effects, report) = boot_with(
+            release,
+            &format!(
+                "MIME-Version: 1.0\nContent-Type: multipart/mixed; boundary=B\n\n\
+                 --B\nContent-Type: {kind}\n\nkind: NodeConfig\n--B--\n"
+            ),
+        );
+        assert_eq!(effects, [effect], "{report}");
+        assert!(report.contains(words), "{report}");
+    }
 }
 
 fn a_killed_cloud_init_fails_at_once(release: Release) {

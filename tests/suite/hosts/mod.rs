@@ -22,6 +22,7 @@ macro_rules! on_both_releases {
 }
 
 mod cloud_init;
+mod crashes;
 mod etcd_group;
 mod examples;
 mod from_user_data;

@@ -61,6 +61,9 @@ fn a_node_is_ready_only_after_every_step_of_its_start() {
     );
     check(&config, "--kube-startup-taints none").exits(0);
 
+    kubernetes.set_taints("n1", &["node.cluster.x-k8s.io/uninitialized"]);
+    is_pending("", "start-up taint node.cluster.x-k8s.io/uninitialized");
+
     kubernetes.set_taints(
         "n1",
         &[
@@ -70,7 +73,8 @@ fn a_node_is_ready_only_after_every_step_of_its_start() {
     );
     check(&config, "")
         .exits(0)
-        .finds("kube-node", "ready", "Node n1 is Ready");
+        .finds("kube-node", "ready", "Node n1 is Ready")
+        .says("tolerate node-role.kubernetes.io/control-plane:NoSchedule, example.com/warming:NoSchedule");
     is_pending(
         "--kube-startup-taints example.com/warming=yes:NoSchedule",
         "taint example.com/warming",

@@ -195,3 +195,19 @@ fn a_dead_first_name_server_is_outwaited_within_the_checks_own_limit() {
         .run("check --config /c.toml")
         .exits(0);
 }
+
+/// No thread can be started with such a stack, and tokio panics if it gets none.
+#[test]
+fn a_panic_prints_its_message_and_place_and_aborts() {
+    let agent = Aws::start()
+        .agent()
+        .env("RUST_MIN_STACK", (1_u64 << 60).to_string());
+    let ran = agent.run("check --file /").exits(-1);
+    let (place, message) = (ran.stderr.split_once(" panicked at "))
+        .and_then(|(_, rest)| rest.split_once(": "))
+        .unwrap_or_else(|| panic!("{ran}"));
+    assert!(
+        place.contains(".rs:") && message.contains("thread"),
+        "{ran}"
+    );
+}

@@ -9,4 +9,5 @@ mod metadata;
 mod reloads;
 mod replies;
 mod secrets;
+mod stack_deadline;
 mod window;

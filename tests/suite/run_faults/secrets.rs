@@ -41,6 +41,36 @@ fn the_listing_of_the_configuration_masks_a_password_in_a_commands_url() {
 }
 
 #[test]
+fn no_output_shows_a_password_with_a_slash_or_a_presigned_query() {
+    let aws = Aws::start();
+    let config = aws
+        .disk
+        .write("tcp.toml", "[tcp.db]\naddress = 'postgres://u:SECRET@h'");
+    let long = format!("false https://u:{}@h", "SECRET/".repeat(20));
+    for format in ["text", "json", "nagios", "prometheus"] {
+        for command in ["check", "config", "doctor", "run --dry-run --timeout 0"] {
+            for flags in [
+                format!("--config {config}"),
+                "--tcp u:SECRET@h:1".into(),
+                "--command 'false https://b/k?X-Amz-Signature=SECRET'".into(),
+                "--command 'printf \"postgres://u:%s/x@h\" $PW; false'".into(),
+                format!("--command '{long}'"),
+                "--no-such-flag=https://u:a/SECRET@h".into(),
+            ] {
+                let agent = aws.agent().env("PW", "SECRET");
+                let ran = agent.run(&format!("{command} {flags} --format {format}"));
+                ran.never_says("SECRET");
+            }
+        }
+    }
+    let (sent, _) = fail("--file '/no/such/https://b/k?sig=SECRET'");
+    assert!(
+        sent.contains("/no/such") && !sent.contains("SECRET"),
+        "{sent}"
+    );
+}
+
+#[test]
 fn a_cookie_or_basic_credentials_that_a_server_echoes_are_masked() {
     let echo = Server::start(|request| {
         let cookie = request

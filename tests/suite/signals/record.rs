@@ -49,39 +49,76 @@ fn a_record_of_format_1_is_honoured() {
 }
 
 #[test]
-fn a_corrupt_record_is_a_warning_and_is_replaced() {
-    let aws = Aws::start();
-    aws.run("--file /").exits(0);
-    let record = std::fs::read_dir(aws.disk.path("state"))
-        .unwrap()
-        .next()
-        .unwrap()
-        .unwrap()
-        .path();
-    for content in [
-        vec![],
-        b"{\"status\": \"SUCC".to_vec(),
-        vec![0; 4096],
-        vec![b'['; 1 << 20],
-    ] {
-        std::fs::write(&record, content).unwrap();
-        aws.run("--file /")
-            .exits(0)
-            .signals(&["SUCCESS accepted"])
-            .says("cannot read the record");
-        aws.run("--file /")
-            .exits(0)
-            .signals(&["SUCCESS already-sent"]);
+fn a_damaged_record_withholds_success_until_it_is_removed() {
+    for name in ["json", "attempt.json"] {
+        let aws = Aws::start();
+        let name = format!("state/0a28b25dfff28ba8c5f2d8dd25961b82.{name}");
+        for content in [
+            vec![],
+            b"{\"status\": \"FAIL".to_vec(),
+            b"{\"format\": 2}".to_vec(),
+            vec![0; 4096],
+            vec![b'['; 1 << 20],
+        ] {
+            let record = aws.disk.write(&name, content);
+            aws.run("--file /")
+                .exits(1)
+                .signals(&["SUCCESS withheld"])
+                .says(&format!("{record} is damaged"));
+        }
+        assert!(aws.calls(SIGNAL).is_empty());
+        aws.run("--file / --id other").exits(0);
+        std::fs::remove_file(aws.disk.path(&name)).unwrap();
+        aws.run("--file /").exits(0).signals(&["SUCCESS accepted"]);
     }
 }
 
 #[test]
+fn a_damaged_record_does_not_hold_back_a_failure() {
+    let aws = Aws::start();
+    aws.disk
+        .write("state/0a28b25dfff28ba8c5f2d8dd25961b82.json", "");
+    aws.run("--exit-code 1").signals(&["FAILURE accepted"]);
+    aws.run("--file /").signals(&["FAILURE already-sent"]);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
 fn a_state_dir_that_cannot_exist_never_blocks_the_signal() {
-    Aws::start()
-        .run("--file / --state-dir /dev/null/state")
+    require_isolation();
+    let aws = Aws::start();
+    let flags = format!("--file / --state-dir {}/state", aws.disk.write("file", ""));
+    aws.run(&flags)
         .exits(0)
         .signals(&["SUCCESS accepted"])
-        .says("cannot write the record");
+        .says("it is kept in /run/cfn-ready/");
+    aws.run(&flags).signals(&["SUCCESS already-sent"]);
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn a_failure_on_a_full_disk_is_remembered_in_this_boot_and_the_next() {
+    require_isolation();
+    let aws = Aws::start();
+    aws.first(SIGNAL, [Fault::After(Reply::text(500, ""))]);
+    let state = aws.disk.path("state");
+    let run = format!(
+        "{} {}",
+        binary().display(),
+        aws.run_line("--delivery-timeout 0")
+    );
+    let script = format!(
+        "mkdir {state}; mount -t tmpfs -o size=4k none {state}; head -c 9999 /dev/zero >{state}/x
+         {run} --exit-code 1; {run} --file /; mount -t tmpfs none /run; {run} --file /"
+    );
+    let shell = aws
+        .agent()
+        .through(["unshare", "--mount", "sh", "-c", &script]);
+    shell.run("").exits(1).says("is final").says("is damaged");
+    let statuses: Vec<_> = (aws.calls(SIGNAL).iter())
+        .map(|call| call.parameters["Status"].clone())
+        .collect();
+    assert_eq!(statuses, ["FAILURE", "FAILURE"]);
 }
 
 #[test]

@@ -395,7 +395,7 @@ fn a_success_is_not_sent_once_a_check_has_turned_bad_between_retries() {
     let mut run = aws
         .agent()
         .env("AWS_ENDPOINT_URL", first.url())
-        .spawn(&aws.run_line(&format!("--file {marker}")));
+        .spawn(&aws.run_line(&format!("--file {marker} --timeout 15m")));
     run.wait_for_log("waiting again");
     crate::world::pause(2.0);
     assert_eq!(first.requests().len(), 1);

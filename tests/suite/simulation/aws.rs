@@ -1,6 +1,9 @@
 //! The model of AWS: the instance's lifecycle state, and what becomes of each signal.
 
-use cfn_ready::model::{Lifecycle, Receipt, Status};
+use std::time::Duration;
+
+use cfn_ready::model::{Lifecycle, Receipt, SignalTimeouts, Status};
+use cfn_ready::run::{ResourceInProgress, StackReading};
 use cfn_ready::signal::retry::RetryClass;
 use cfn_ready::signal::{Address, Arrival, DeliveryError};
 
@@ -43,6 +46,31 @@ impl<'a> AwsModel<'a> {
         }
         let name = format!("{kind:?}");
         Ok(Address::new(name.clone(), "i-1".into(), &name))
+    }
+
+    /// The resource's creation began at the time 0.
+    pub fn read_stack(&self, now: u64) -> StackReading {
+        let aws = self.history;
+        match aws.stack_timeout {
+            _ if aws.metadata_fails.at(now) => StackReading::Unreadable(String::new()),
+            None => StackReading::Unreadable(String::new()),
+            Some(timeout) if !aws.stack_waits || now >= timeout => {
+                StackReading::StackIdle(String::new())
+            }
+            Some(timeout) => StackReading::InProgress(Box::new(ResourceInProgress {
+                name: String::new(),
+                is_being_created: true,
+                event: String::new(),
+                since_event: Some(Duration::from_millis(now)),
+                since_launch: None,
+                stack_time_left: None,
+                timeouts: SignalTimeouts {
+                    creation: Ok(Some(Duration::from_millis(timeout))),
+                    rolling_update: Ok(None),
+                    update_replaces: Ok(false),
+                },
+            })),
+        }
     }
 
     fn lifecycle(&self, now: u64) -> Lifecycle {

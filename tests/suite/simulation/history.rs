@@ -85,13 +85,16 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disk {
     Works,
+    /// It is full or read-only, so `/run` serves.
     ReadOnly,
     Hangs,
 }
 
 #[derive(Clone, Debug)]
 pub struct Settings {
+    /// Without `has_own_timeout`, this stands for the default.
     pub timeout: u64,
+    pub has_own_timeout: bool,
     pub stable_for: u64,
     pub fail_after: Option<u64>,
     pub budget: Option<u64>,
@@ -109,8 +112,18 @@ pub struct Aws {
     pub metadata_takes: u64,
     pub hook_opens_after: u64,
     pub stack_waits: bool,
+    /// When the stack gives up, if the role may read that.
+    pub stack_timeout: Option<u64>,
     pub in_warm_pool_until: Option<u64>,
     pub terminated_at: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Crash {
+    /// Just before one more than this many actions that have an effect.
+    BeforeEffect(usize),
+    /// This long after the process has started.
+    After(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -118,10 +131,14 @@ pub struct Host {
     pub files: Timeline<Files>,
     /// When the process is stopped, and for how long.
     pub pauses: Vec<(u64, u64)>,
-    /// Each process but the last is killed before this many of its actions with an effect.
-    pub crashes: Vec<usize>,
-    /// Whether `run` is started once more after it has ended, as at a reboot.
+    /// Each process but the last is killed, and the unit starts the next.
+    pub crashes: Vec<Crash>,
+    /// Whether the host boots once more after `run` has ended.
     pub reboots: bool,
+    /// Whether the records are cut short between two processes.
+    pub damages_records: bool,
+    /// When a waiting `cfn-signal` records its script's FAILURE.
+    pub script_fails_at: Option<u64>,
     pub disk: Disk,
     pub shutdown_at: Option<u64>,
 }
@@ -196,11 +213,19 @@ fn settings() -> impl Strategy<Value = Settings> {
         weighted(0.5, 0..6000u64),
         weighted(0.9, 0..15_000u64),
         targets,
-        any::<bool>(),
+        any::<(bool, bool)>(),
     )
         .prop_map(
-            |(timeout, stable_for, fail_after, budget, targets, has_failure_tag)| Settings {
+            |(
                 timeout,
+                stable_for,
+                fail_after,
+                budget,
+                targets,
+                (has_failure_tag, follows_stack),
+            )| Settings {
+                timeout,
+                has_own_timeout: timeout == 0 || !follows_stack,
                 stable_for,
                 fail_after,
                 budget,
@@ -237,7 +262,7 @@ fn aws() -> impl Strategy<Value = Aws> {
         weighted(0.05, fate()),
         metadata,
         moment(0.3),
-        prop::bool::weighted(0.1),
+        (prop::bool::weighted(0.1), weighted(0.8, 16_000..45_000u64)),
         moment(0.15),
         moment(0.05),
     )
@@ -247,7 +272,7 @@ fn aws() -> impl Strategy<Value = Aws> {
                 lasting_fate,
                 (metadata_fails, metadata_takes),
                 late_hook,
-                is_scale_out,
+                (is_scale_out, stack_timeout),
                 in_warm_pool_until,
                 terminated_at,
             )| Aws {
@@ -257,6 +282,7 @@ fn aws() -> impl Strategy<Value = Aws> {
                 metadata_takes,
                 hook_opens_after: late_hook.unwrap_or(0),
                 stack_waits: !is_scale_out,
+                stack_timeout,
                 in_warm_pool_until,
                 terminated_at,
             },
@@ -281,26 +307,42 @@ fn host() -> impl Strategy<Value = Host> {
     (
         edits,
         vec((0..HORIZON, 100..20_000u64), 0..2),
-        vec(0..8usize, 0..3),
-        prop::bool::weighted(0.2),
+        prop_oneof![12 => vec(crash(), 0..3), 1 => vec((0..3000u64).prop_map(Crash::After), 7..10)],
+        (prop::bool::weighted(0.2), prop::bool::weighted(0.15)),
         disk,
-        weighted(0.05, 0..HORIZON),
+        (weighted(0.05, 0..HORIZON), weighted(0.08, 0..HORIZON)),
     )
         .prop_map(
-            |(edits, pauses, crashes, reboots, disk, shutdown_at)| Host {
+            |(
+                edits,
+                pauses,
+                crashes,
+                (reboots, damages_records),
+                disk,
+                (shutdown_at, script_fails_at),
+            )| Host {
                 files: Timeline(Original, edits.unwrap_or_default()),
                 pauses,
-                // Without a disk nothing can be remembered, and nothing is promised across a restart.
-                crashes: if disk == Disk::Works {
-                    crashes
-                } else {
+                // A disk that hangs remembers nothing, and `/run` nothing across a reboot.
+                crashes: if disk == Disk::Hangs {
                     Vec::new()
+                } else {
+                    crashes
                 },
                 reboots: reboots && disk == Disk::Works,
+                damages_records,
+                script_fails_at: script_fails_at.filter(|_| disk != Disk::Hangs),
                 disk,
                 shutdown_at,
             },
         )
+}
+
+fn crash() -> impl Strategy<Value = Crash> {
+    prop_oneof![
+        (0..8usize).prop_map(Crash::BeforeEffect),
+        (0..HORIZON).prop_map(Crash::After)
+    ]
 }
 
 pub fn history() -> impl Strategy<Value = History> {

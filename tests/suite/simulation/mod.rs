@@ -61,7 +61,7 @@ fn play_histories(seed: u8) {
     let expected = ["SUCCESS", "FAILURE"]
         .iter()
         .flat_map(|status| ends.map(|end| format!("{status} {end}")));
-    for outcome in expected.chain(["FAILURE withheld".into()]) {
+    for outcome in expected.chain(["FAILURE withheld".into(), "SUCCESS withheld".into()]) {
         assert!(
             outcomes.get(&outcome) >= Some(&5),
             "the histories rarely end in {outcome}: {outcomes:?}"

@@ -23,6 +23,8 @@ pub fn plan(history: &History, revision: usize, files: Files) -> RunPlan {
         may_ask_again: *kind == Kind::Hook,
         follows_lifecycle: *kind != Kind::Handle,
         guards_warm_pool: *kind == Kind::Hook,
+        has_timeout: *kind == Kind::Stack,
+        always_sends: false,
     };
     RunPlan {
         revision: revision as u64,
@@ -31,6 +33,7 @@ pub fn plan(history: &History, revision: usize, files: Files) -> RunPlan {
             stable_for: Duration::from_millis(settings.stable_for),
             fail_after: settings.fail_after.map(Duration::from_millis),
         },
+        has_own_timeout: settings.has_own_timeout,
         checks: vec![
             CheckInfo {
                 name: String::new(),

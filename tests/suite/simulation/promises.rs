@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cfn_ready::model::{Outcome, State, Status};
-use cfn_ready::run::Summary;
+use cfn_ready::run::{StackReading, Summary};
 
 use super::history::{Behaviour, Files, History, Kind, Quorum, Witness};
 
@@ -12,6 +12,8 @@ const LONGEST_UNSEEN_PAUSE: u64 = 3000;
 /// What a last check has read may be this old at the signal: the slowest answer, a write to a disk
 /// that hangs, and a pause that is too short to notice.
 const STALENESS: u64 = 3000 + 3000 + LONGEST_UNSEEN_PAUSE + 1000;
+/// The manual promises a FAILURE after this many crashes.
+const MAX_CRASHES: u32 = 8;
 /// A hook's result or a signal. The key is the `Kind`.
 pub type Effects = BTreeMap<usize, Status>;
 
@@ -31,8 +33,16 @@ pub struct Truth {
     pub files_in_use: Option<Files>,
     /// When the last pause that counts as a gap ended.
     pub last_gap: u64,
-    /// When the present process's deadline is, at the earliest.
+    /// When the last of the looks that have begun will end.
+    pub last_running_look_ends: u64,
+    /// When the deadline is. A warm pool puts it off.
     pub deadline: u64,
+    /// How often the agent has crashed in this boot.
+    pub crashes: u32,
+    /// In this boot or the last, it crashed often enough to fail.
+    pub has_crashed_repeatedly: bool,
+    /// A waiting `cfn-signal` has recorded a FAILURE for the stack.
+    pub has_script_failed: bool,
     /// Something that may end a wait with FAILURE has been seen.
     pub has_grounds_for_failure: bool,
     pub failure_may_have_arrived: bool,
@@ -54,6 +64,36 @@ impl Truth {
         }
     }
 
+    pub fn note_crash(&mut self) {
+        self.crashes += 1;
+        self.has_crashed_repeatedly |= self.crashes >= MAX_CRASHES;
+    }
+
+    pub fn note_stack(&mut self, reading: &StackReading, history: &History, unit_started: u64) {
+        self.deadline = match (reading, history.aws.stack_timeout) {
+            (StackReading::InProgress(_), Some(timeout)) => (timeout - 15_000).max(unit_started),
+            (StackReading::Unreadable(_), _) => return,
+            _ => unit_started + history.settings.timeout,
+        };
+        // What has been seen so far may be late by the new deadline.
+        let is_late = |look: &LookTaken| look.ended >= self.deadline && look.state != State::Ready;
+        self.has_grounds_for_failure |= self.looks.iter().flatten().any(is_late)
+            || self.last_running_look_ends >= self.deadline + 10_000;
+    }
+
+    /// Judges the deadline that `run` shows while it waits. No crash or reload may move it.
+    pub fn judge_deadline(&self, history: &History, shown: u64) -> Result<(), String> {
+        // A reply that a pause has held up is taken for a fresh one.
+        let is_exact = history.aws.in_warm_pool_until.is_none() && history.host.pauses.is_empty();
+        ensure(
+            !is_exact || shown == self.deadline,
+            &format!(
+                "the deadline is at {shown}, and should be at {}",
+                self.deadline
+            ),
+        )
+    }
+
     pub fn note_look(&mut self, check: usize, look: LookTaken, history: &History) {
         let settings = &history.settings;
         let earlier = self.looks[check].last();
@@ -68,6 +108,7 @@ impl Truth {
 
     /// A look that runs ten seconds past the deadline counts as not ready.
     pub fn note_running_look(&mut self, ends: u64, history: &History) {
+        self.last_running_look_ends = self.last_running_look_ends.max(ends);
         self.has_grounds_for_failure |=
             history.settings.timeout > 0 && ends >= self.deadline + 10_000;
     }
@@ -106,6 +147,11 @@ impl Truth {
                     !self.failure_may_have_arrived,
                     "SUCCESS followed a FAILURE that may have arrived",
                 )?;
+                ensure(
+                    !self.has_script_failed || kind == Kind::Handle,
+                    "SUCCESS followed the FAILURE of a waiting cfn-signal",
+                )?;
+                ensure(self.crashes < MAX_CRASHES, "SUCCESS after repeated crashes")?;
                 if self.looks.is_empty() {
                     let was_in_pool = history
                         .aws
@@ -188,8 +234,10 @@ impl Truth {
         let has_bad_files = edits.iter().any(|(since, files)| {
             *since <= now && matches!(files, Files::Broken | Files::Churning)
         });
+        let has_other_cause =
+            has_bad_files || self.has_script_failed || self.has_crashed_repeatedly;
         ensure(
-            self.has_grounds_for_failure || has_bad_files,
+            self.has_grounds_for_failure || has_other_cause,
             "FAILURE without a fresh look that found a check failing",
         )?;
         let is_always_ready = |check: &super::history::Check| {
@@ -201,7 +249,7 @@ impl Truth {
                     .all(|(_, behaviour)| *behaviour == Behaviour::Ready)
         };
         ensure(
-            has_bad_files || !history.checks.iter().all(is_always_ready),
+            has_other_cause || !history.checks.iter().all(is_always_ready),
             "FAILURE although every check was ready throughout",
         )?;
         if history.etcd.is_none() {

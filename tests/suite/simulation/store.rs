@@ -1,6 +1,6 @@
 //! The model of the state store, on a disk that works, is read-only or hangs.
 
-use cfn_ready::model::{Memory, StateChange, StoredSignal};
+use cfn_ready::model::{DamagedRecord, Memory, StateChange, StoredSignal};
 
 use super::history::Disk;
 
@@ -36,6 +36,16 @@ impl Store {
         memory
     }
 
+    /// Leaves each record of a signal in place, but unreadable.
+    pub fn damage(&mut self) {
+        let damaged = self.memory.signals.drain(..).map(|signal| DamagedRecord {
+            key: signal.key,
+            slot: signal.slot,
+            path: signal.path,
+        });
+        self.memory.damaged.extend(damaged);
+    }
+
     /// Returns the warnings.
     pub fn write(&mut self, changes: Vec<StateChange>) -> Vec<String> {
         for change in changes {
@@ -50,12 +60,15 @@ impl Store {
 
 fn apply(memory: &mut Memory, change: StateChange, disk: Disk) {
     match change {
-        _ if disk != Disk::Works => {}
+        _ if disk == Disk::Hangs => {}
         StateChange::Member { instance, answer } => memory.member = Some((instance, answer)),
         StateChange::Signal { key, slot, record } => {
             memory
                 .signals
                 .retain(|signal| (&signal.key, signal.slot) != (&key, slot));
+            memory
+                .damaged
+                .retain(|record| (&record.key, record.slot) != (&key, slot));
             memory.signals.extend(record.map(|record| StoredSignal {
                 key,
                 slot,

@@ -6,17 +6,23 @@ use std::time::Duration;
 
 use cfn_ready::model::{
     Context, EtcdEvidence, Evidence, Finding, MemberAnswer, QuorumAnswer, State, StateChange,
+    Status,
 };
-use cfn_ready::run::{Action, ConfigContent, Event, Machine, RunPlan, Summary};
+use cfn_ready::run::{
+    Action, Checkpoint, ConfigContent, Event, Machine, ReadPurpose, RunPlan, Summary,
+};
+use cfn_ready::signal::{Address, Ledger};
 use cfn_ready::wait::{Look, Observation};
 
 use super::aws::AwsModel;
-use super::history::{Behaviour, Files, HORIZON, History, Kind, Quorum, Witness};
+use super::history::{Behaviour, Crash, Files, HORIZON, History, Kind, Quorum, Witness};
 use super::plan::plan;
 use super::promises::{LookTaken, Truth};
 use super::store::Store;
 
 const REST: u64 = 1000;
+/// The unit's `RestartSec=`.
+const RESTART_DELAY: u64 = 1000;
 const HANG: u64 = 600_000;
 
 fn ms(millis: u64) -> Duration {
@@ -47,9 +53,14 @@ struct World<'a> {
     aws: AwsModel<'a>,
     store: Store,
     pauses: Vec<(u64, u64)>,
+    /// When the unit was started in this boot, and what it keeps for the process after a crash.
+    unit_started: u64,
+    checkpoint: Checkpoint,
+    script_fails_at: Option<u64>,
     /// The rest belongs to the present process.
     queue: BTreeMap<(u64, u64), Due>,
     queued: u64,
+    is_state_locked: bool,
     wake_at: u64,
     /// The files at each reading that differed from the one before.
     revisions: Vec<Files>,
@@ -68,37 +79,94 @@ pub fn play(history: &History) -> Result<Summary, String> {
         aws: AwsModel::new(&history.aws),
         store: Store::new(history.host.disk),
         pauses: history.host.pauses.clone(),
+        unit_started: 0,
+        checkpoint: Checkpoint::default(),
+        script_fails_at: history.host.script_fails_at,
         queue: BTreeMap::new(),
         queued: 0,
+        is_state_locked: false,
         wake_at: 0,
         revisions: Vec::new(),
         checks: Vec::new(),
         targets: Vec::new(),
     };
-    let lives = history
-        .host
-        .crashes
-        .iter()
-        .copied()
-        .chain(history.host.reboots.then_some(usize::MAX));
-    for life in lives {
-        world.run_process(life)?;
-        // An answer that came just before the end may not have reached the disk.
-        world
-            .truth
-            .last_own_answer
-            .take_if(|(_, since)| *since + 30_000 > world.now && !world.queue.is_empty());
-        world.now += 500;
+    let summary = world.run_unit(&history.host.crashes)?;
+    if !history.host.reboots {
+        return Ok(summary);
     }
-    Ok(world
-        .run_process(usize::MAX)?
-        .expect("only a crash ends a process without a summary"))
+    world.pass_time_between_processes();
+    world.run_unit(&[])
 }
 
 impl World<'_> {
-    /// Runs until the end, or until it is about to perform one more than `life` actions that have
-    /// an effect.
-    fn run_process(&mut self, mut life: usize) -> Result<Option<Summary>, String> {
+    /// As the shipped unit does, it starts `run` again after a crash and only then.
+    fn run_unit(&mut self, crashes: &[Crash]) -> Result<Summary, String> {
+        self.unit_started = self.now;
+        self.checkpoint = Checkpoint {
+            began: Some(ms(self.now)),
+            ..Checkpoint::default()
+        };
+        self.truth.deadline = self.now + self.history.settings.timeout;
+        self.truth.crashes = 0;
+        for crash in crashes.iter().map(Some).chain([None]) {
+            if let Some(summary) = self.run_process(crash.copied())? {
+                return Ok(summary);
+            }
+            self.checkpoint = self.checkpoint.clone().after_crash();
+            self.truth.note_crash();
+            self.pass_time_between_processes();
+        }
+        unreachable!("only a crash ends a process without a summary")
+    }
+
+    fn pass_time_between_processes(&mut self) {
+        // An answer that came just before the end may not have reached the disk.
+        self.truth
+            .last_own_answer
+            .take_if(|(_, since)| *since + 30_000 > self.now && !self.queue.is_empty());
+        if self.history.host.damages_records {
+            self.store.damage();
+        }
+        self.now += RESTART_DELAY;
+    }
+
+    /// Does what a waiting `cfn-signal -e 1` does first. Like that, it waits for the agent's lock.
+    fn record_script_failure(&mut self) {
+        let is_due = |moment: &mut u64| *moment <= self.now && !self.is_state_locked;
+        if !self.history.settings.targets.contains(&Kind::Stack)
+            || self.script_fails_at.take_if(is_due).is_none()
+        {
+            return;
+        }
+        let writes: Vec<_> = self.queued_writes().cloned().collect();
+        if !writes.is_empty() {
+            self.script_fails_at = Some(self.now);
+            return;
+        }
+        let mut ledger = Ledger::default();
+        ledger.set_instance("i-1".into());
+        ledger.load(&self.store.read(writes.iter()));
+        let address = Address::new("Stack".into(), "i-1".into(), "Stack");
+        self.store
+            .write(ledger.begin_attempt(&address, Status::Failure));
+        self.truth.has_script_failed = true;
+    }
+
+    fn queued_writes(&self) -> impl Iterator<Item = &StateChange> {
+        self.queue.values().flat_map(|due| match due {
+            Due::Write(changes) => &changes[..],
+            _ => &[],
+        })
+    }
+
+    /// Runs until the end, or until the crash.
+    fn run_process(&mut self, crash: Option<Crash>) -> Result<Option<Summary>, String> {
+        let (mut life, killed_at) = match crash {
+            Some(Crash::BeforeEffect(count)) => (count, u64::MAX),
+            Some(Crash::After(time)) => (usize::MAX, self.now + time),
+            None => (usize::MAX, u64::MAX),
+        };
+        self.is_state_locked = false;
         let (settings, started) = (&self.history.settings, self.now);
         self.queue.clear();
         self.pauses.retain(|(at, _)| *at >= started);
@@ -107,17 +175,21 @@ impl World<'_> {
                 .filter(|files| *files != Files::Empty)
                 .unwrap_or(Files::Original),
         ];
-        (self.truth.deadline, self.truth.quorum_evidence) = (started + settings.timeout, None);
+        self.truth.quorum_evidence = None;
         // The faults, the deadline, a reload or two, and then the budgets of a hook and of the rest.
         let whole_look = if settings.timeout == 0 { 4 * HANG } else { 0 };
         let limit = started
             + 2 * HORIZON
-            + settings.timeout
+            + settings.timeout.max(30_000)
             + whole_look
             + 150_000
             + 2 * settings.budget.unwrap_or(180_000);
-        let (mut machine, mut actions) =
-            Machine::start(self.plan(0), self.history.seed, ms(started));
+        let (mut machine, mut actions) = Machine::start(
+            self.plan(0),
+            self.checkpoint.clone(),
+            self.history.seed,
+            ms(started),
+        );
         for _ in 0..50_000 {
             for action in actions {
                 if matches!(
@@ -140,7 +212,20 @@ impl World<'_> {
                 }
                 self.perform(action)?;
             }
+            if let Some((_, _, timeout)) = machine.waiting_for() {
+                let timeout = timeout.as_millis() as u64;
+                self.truth
+                    .judge_deadline(self.history, self.unit_started + timeout)?;
+            }
             let event = self.next_event();
+            if self.now >= killed_at {
+                return Ok(None);
+            }
+            self.record_script_failure();
+            if let Event::StackRead(reading) = &event {
+                self.truth
+                    .note_stack(reading, self.history, self.unit_started);
+            }
             if self.now > limit && !self.is_stuck_in_pool() {
                 return Err(format!("no end after {} s", (self.now - started) / 1000));
             } else if self.now > limit {
@@ -387,6 +472,12 @@ impl World<'_> {
                     Due::Event(Event::LifecycleRead(result)),
                 );
             }
+            Action::ReadStack { .. } => {
+                let reading = self.aws.read_stack(now + 1);
+                self.schedule(1, Due::WaitEvent(Event::StackRead(reading)));
+            }
+            Action::SaveCheckpoint(checkpoint) => self.checkpoint = checkpoint,
+            Action::UnlockState => self.is_state_locked = false,
             Action::ReadShutdown => {
                 let is_stopping = history.host.shutdown_at.is_some_and(|began| began <= now);
                 self.answer(
@@ -414,11 +505,8 @@ impl World<'_> {
                 }),
             ),
             Action::ReadState { purpose, .. } => {
-                let queued = self.queue.values().flat_map(|due| match due {
-                    Due::Write(changes) => &changes[..],
-                    _ => &[],
-                });
-                let memory = self.store.read(queued);
+                self.is_state_locked |= purpose == ReadPurpose::Round { lock: true };
+                let memory = self.store.read(self.queued_writes());
                 let delay = self.store.delay(now, &mut self.rng);
                 self.schedule(delay, Due::Event(Event::StateRead { memory, purpose }));
             }
@@ -440,7 +528,6 @@ impl World<'_> {
             Action::WakeAt(moment) => self.wake_at = moment.as_nanos().div_ceil(1_000_000) as u64,
             Action::RepeatHeartbeat
             | Action::RememberUnfinishedUserData
-            | Action::UnlockState
             | Action::Log(..)
             | Action::SetStatus(_) => {}
             Action::Describe { .. } | Action::Finish(_) => unreachable!(),

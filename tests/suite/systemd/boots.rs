@@ -30,7 +30,7 @@ fn a_boot_sends_exactly_one_success_and_a_reboot_none() {
         );
     }
     assert_eq!(
-        (aws.effects(), aws.state().calls.len()),
+        (aws.effects(), aws.calls("SignalResource").len()),
         (vec!["stack SUCCESS".into()], 1)
     );
 }

@@ -1,6 +1,7 @@
 //! Against real systemd. `CFN_READY_SYSTEMD` chooses the release.
 
 mod boots;
+mod crashes;
 mod diagnosis;
 mod groups;
 mod leaving;

@@ -148,11 +148,80 @@ fn cfn_signal_waits_only_with_the_variable_and_only_before_a_success() {
     let fields = ["Status", "UniqueId", "Reason", "Data"].map(|key| body[key].as_str().unwrap());
     assert_eq!(fields, ["SUCCESS", "d", "done", "token"]);
 
-    // It keeps no record, and the configuration's own targets get nothing.
+    // Each call sends its signal, and the configuration's own targets get nothing.
     waiting.run(&to_handle).exits(0);
     assert_eq!(aws.calls("Handle").len(), 2);
     assert!(aws.calls("CompleteLifecycleAction").is_empty());
     waiting.run(&format!("{SIGNAL} --stack other")).exits(1);
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn the_unit_and_a_waiting_cfn_signal_share_one_memory() {
+    let statuses = |aws: &Aws| -> Vec<String> {
+        let calls = aws.calls("SignalResource").into_iter();
+        calls
+            .map(|call| call.parameters["Status"].clone())
+            .collect()
+    };
+    let config = "[file.up]\npath = '/run/up'\n[run]\nstable-for = 0";
+    let waiting = |boot: &Boot, aws: &Aws| {
+        boot.agent()
+            .envs(aws.variables())
+            .env("CFN_READY_WAIT", "1")
+    };
+
+    // The script fails first. That is final even if its signal never arrives.
+    for arrives in [true, false] {
+        let (aws, image) = (Aws::start(), Image::new());
+        let boot = image.with_agent(&aws, config).boot();
+        let endpoint = if arrives {
+            aws.url()
+        } else {
+            "http://127.0.0.1:1".into()
+        };
+        waiting(&boot, &aws)
+            .envs([
+                ("AWS_ENDPOINT_URL", endpoint),
+                ("CFN_READY_DELIVERY_TIMEOUT", "0".into()),
+            ])
+            .run(&format!("{SIGNAL} -e 1"))
+            .exits(i32::from(!arrives));
+        boot.shell("touch /run/up");
+        boot.agent_exit();
+        waiting(&boot, &aws).run(SIGNAL).says("is final");
+        assert_eq!(aws.effects(), ["stack FAILURE"]);
+        assert_eq!(statuses(&aws), ["FAILURE", "FAILURE"]);
+    }
+
+    // The unit succeeds first.
+    let (aws, image) = (Aws::start(), Image::new());
+    let boot = image.with_agent(&aws, config).boot();
+    boot.shell("touch /run/up");
+    assert_eq!(boot.agent_exit(), 0);
+    aws.state().stack_status = "CREATE_COMPLETE".into();
+    waiting(&boot, &aws)
+        .run(SIGNAL)
+        .exits(0)
+        .says("SUCCESS was already sent");
+    waiting(&boot, &aws)
+        .run(&format!("{SIGNAL} -e 1"))
+        .says("a SUCCESS went to stack:prod/Nodes before this FAILURE");
+    assert_eq!(statuses(&aws), ["SUCCESS", "SUCCESS", "FAILURE"]);
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn a_damaged_record_of_failed_user_data_still_counts() {
+    let (aws, image) = (Aws::start(), Image::new());
+    let boot = image.boot();
+    finish(&boot, r#""errors": []"#);
+    write(&boot, "/run/state/user-data.json", "{");
+    let agent = boot.agent().envs(aws.variables());
+    agent
+        .run("run --cloud-init --state-dir /run/state")
+        .exits(1)
+        .says("/run/state/user-data.json is damaged");
 }
 
 #[test]

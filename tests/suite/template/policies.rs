@@ -178,6 +178,53 @@ fn our_deadline_is_judged_only_where_cfn_ready_is_in_use() {
 }
 
 #[test]
+fn a_short_timeout_passes_if_the_role_lets_run_follow_it() {
+    let judge = |profile: serde_json::Value, role: serde_json::Value, flags: &str| {
+        let mut template = node(&format!(
+            "cfn-ready run --file / --stack ${{AWS::StackName}} --resource Node {flags}"
+        ));
+        let resources = &mut template["Resources"];
+        resources["Node"]["CreationPolicy"]["ResourceSignal"]["Timeout"] = "PT5M".into();
+        resources["Node"]["Properties"]["IamInstanceProfile"] = profile;
+        resources["Profile"] = json!({"Type": "AWS::IAM::InstanceProfile", "Properties": {"Roles": [{"Ref": "Role"}]}});
+        resources["Role"] = json!({"Type": "AWS::IAM::Role", "Properties": role});
+        offline(template.to_string(), "")
+    };
+    let own = || json!({"Ref": "Profile"});
+    let allowing = |action: serde_json::Value, resource: serde_json::Value| {
+        let statement = json!({"Effect": "Allow", "Action": action, "Resource": resource});
+        json!({"Policies": [{"PolicyDocument": {"Statement": [statement]}}]})
+    };
+    let reads = || json!(["cloudformation:Describe*", "cloudformation:gettemplate"]);
+    let this_stack = || json!({"Ref": "AWS::StackId"});
+    judge(own(), allowing(reads(), this_stack()), "")
+        .exits(0)
+        .says("PT5M, and cfn-ready's deadline is 15s before it ends");
+
+    let ssm =
+        json!({"ManagedPolicyArns": ["arn:aws:iam::aws:policy/AmazonSSMManagedInstanceCore"]});
+    for role in [allowing("cloudformation:Describe*".into(), "*".into()), ssm] {
+        judge(own(), role, "")
+            .exits(1)
+            .says("cloudformation:GetTemplate");
+    }
+    judge(own(), allowing(reads(), this_stack()), "--timeout 10m")
+        .grades("fault", "does not outlast cfn-ready's deadline of 10m");
+
+    let other_policy = json!({"ManagedPolicyArns": ["arn:aws:iam::123456789012:policy/ours"]});
+    for (profile, role) in [
+        ("made-elsewhere".into(), json!({})),
+        (own(), other_policy),
+        (
+            own(),
+            allowing(reads(), "arn:aws:cloudformation:*:*:stack/other/*".into()),
+        ),
+    ] {
+        judge(profile, role, "").grades("not checked", "may read and follow it");
+    }
+}
+
+#[test]
 fn a_launch_hook_must_exist_and_outlast_our_deadline() {
     let example = include_str!("../../../packaging/cloudformation/instance-refresh.yaml");
     let brief = changed(

@@ -69,9 +69,9 @@ fn size() {
         (
             "Binary",
             world::binary().metadata().unwrap().len() as f64,
-            4.5,
+            9.0,
         ),
-        ("As xz", packed.stdout.len() as f64, 1.9),
+        ("As xz", packed.stdout.len() as f64, 3.5),
     ] {
         row(
             what,

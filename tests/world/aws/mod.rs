@@ -9,7 +9,7 @@ mod query;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 pub use auth::{ROLE_KEY, ROLE_SECRET, ROLE_TOKEN, USER_KEY, USER_SECRET, identity_header};
 pub use group::{Group, GroupInstance};
@@ -52,6 +52,10 @@ pub struct State {
     pub stack: String,
     pub resource: String,
     pub stack_status: String,
+    /// The resource's status, where it differs from the stack's.
+    pub resource_status: Option<&'static str>,
+    /// The reason of the resource's last event, and its time by this machine's clock.
+    pub resource_event: (&'static str, SystemTime),
     pub template: String,
     pub parameters: Vec<(&'static str, &'static str)>,
     pub hook_name: &'static str,
@@ -98,6 +102,8 @@ impl Default for State {
             stack: "prod".into(),
             resource: "Nodes".into(),
             stack_status: "CREATE_IN_PROGRESS".into(),
+            resource_status: None,
+            resource_event: ("Resource creation Initiated", SystemTime::now()),
             template: include_str!("../../cases/template.yaml").into(),
             parameters: vec![("Minutes", "20")],
             hook_name: "launch",
@@ -277,6 +283,18 @@ impl Aws {
             .filter(|call| call.action == action)
             .cloned()
             .collect()
+    }
+
+    /// Makes the creation of the resource wait this long for its signal, counted from now.
+    pub fn wait_for_signal(&self, seconds: u64) {
+        let mut state = self.state();
+        state.resource_event.1 = SystemTime::now();
+        state.template = include_str!("../../cases/template.yaml")
+            .replace("PT${Minutes}M", "PT${Seconds}S")
+            .replace("Parameters:", "Parameters:\n  Seconds: {Type: Number}");
+        state
+            .parameters
+            .push(("Seconds", seconds.to_string().leak()));
     }
 
     pub fn effects(&self) -> Vec<String> {

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use aws_smithy_types::DateTime;
+use aws_smithy_types::date_time::Format;
 use serde_json::json;
 
 use super::auth::{Refusal, identity_header, scope, verify_signature};
@@ -263,9 +265,16 @@ fn on_stack<'a>(
             "<TemplateBody>{}</TemplateBody>",
             escape(&state.template)
         )),
-        "DescribeStackResource" => Ok(format!(
-            "<StackResourceDetail><ResourceStatus>{status}</ResourceStatus></StackResourceDetail>"
-        )),
+        "DescribeStackResource" => {
+            let (reason, time) = state.resource_event;
+            let time = DateTime::from_secs(DateTime::from(time).secs() + state.skew);
+            Ok(format!(
+                "<StackResourceDetail><ResourceStatus>{}</ResourceStatus><ResourceStatusReason>{reason}</ResourceStatusReason>\
+                 <LastUpdatedTimestamp>{}</LastUpdatedTimestamp></StackResourceDetail>",
+                state.resource_status.unwrap_or(&status),
+                time.fmt(Format::DateTime).unwrap()
+            ))
+        }
         "DescribeStacks" => {
             let entry = |(key, value): &(&str, &str)| {
                 format!(

@@ -1,0 +1,68 @@
+//! For how long one resource waits for signals, which `run` needs for its deadline.
+
+use std::time::Duration;
+
+use super::document::Document;
+use super::evaluate::{Evaluator, Parameters};
+use super::item::{Item, Unknown};
+use super::resources::GROUP;
+use super::waits::is_on;
+use crate::model::{SignalTimeouts, duration};
+
+/// CloudFormation's default for a CreationPolicy, and for a rolling update that waits for signals.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// Evaluates only the policies of the resource `name`. The error says what cannot be read.
+pub(crate) fn signal_timeouts(
+    template: &str,
+    parameters: &Parameters,
+    name: &str,
+) -> Result<SignalTimeouts, String> {
+    let document =
+        Document::parse(template).map_err(|cause| format!("cannot read the template: {cause}"))?;
+    let resource = (document.section("Resources"))
+        .and_then(|resources| resources.get(name))
+        .ok_or_else(|| format!("the template has no resource {name}"))?;
+    let mut evaluator = Evaluator::new(&document, parameters);
+    let mut evaluate = |key| evaluator.item(resource.get(key)?);
+    let (creation, update) = (evaluate("CreationPolicy"), evaluate("UpdatePolicy"));
+    let is_group = resource.get("Type").and_then(|kind| kind.text()) == Some(GROUP);
+    let describe =
+        |unknown: Unknown| format!("cannot evaluate {} in a policy of {name}", unknown.name);
+    let in_update = |path| update.as_ref()?.at(path);
+    let will_replace = is_on(in_update("AutoScalingReplacingUpdate/WillReplace"));
+    Ok(SignalTimeouts {
+        creation: creation_timeout(creation.as_ref()).map_err(describe),
+        rolling_update: pause_time(in_update("AutoScalingRollingUpdate")).map_err(describe),
+        update_replaces: will_replace.map(|will| will || !is_group).map_err(describe),
+    })
+}
+
+fn creation_timeout(policy: Option<&Item>) -> Result<Option<Duration>, Unknown> {
+    let Some(signal) = policy.and_then(|policy| policy.get("ResourceSignal")) else {
+        return Ok(None);
+    };
+    match signal.get("Count").map(Item::number).transpose()? {
+        Some(0) => Ok(None),
+        _ => time(signal.get("Timeout")).map(Some),
+    }
+}
+
+fn pause_time(rolling: Option<&Item>) -> Result<Option<Duration>, Unknown> {
+    match rolling {
+        Some(rolling) if is_on(rolling.get("WaitOnResourceSignals"))? => {
+            time(rolling.get("PauseTime")).map(Some)
+        }
+        _ => Ok(None),
+    }
+}
+
+fn time(given: Option<&Item>) -> Result<Duration, Unknown> {
+    let Some(given) = given else {
+        return Ok(DEFAULT_TIMEOUT);
+    };
+    duration::parse(given.known()?).map_err(|_| Unknown {
+        line: given.line,
+        name: "a timeout that is not a duration".into(),
+    })
+}
