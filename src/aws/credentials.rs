@@ -128,12 +128,13 @@ pub(super) async fn from_chain(
             if has_profile_files().await {
                 chain = chain.or_else("Profile", profile.build());
             }
-            chain.or_else(
-                "WebIdentity",
-                WebIdentityTokenCredentialsProvider::builder()
-                    .configure(&config)
-                    .build(),
-            )
+            // Building this provider builds a client for STS, which takes a fifth of a signal's time.
+            if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
+                let web_identity =
+                    WebIdentityTokenCredentialsProvider::builder().configure(&config);
+                chain = chain.or_else("WebIdentity", web_identity.build());
+            }
+            chain
         }
     };
     let chain = chain.or_else(
