@@ -17,7 +17,7 @@ use crate::cli::native::Request;
 use crate::config::Plan;
 use crate::host::notify;
 use crate::model::{Format, Report};
-use crate::run::{Driver, End, Event, Reloaded, Summary, Supervision};
+use crate::run::{Driver, End, Event, Reloaded, ScriptProgress, Summary, Supervision};
 
 /// Why `run` has ended without a report.
 pub(super) enum Stop {
@@ -82,7 +82,7 @@ pub(super) async fn wait_and_signal(
         plan,
         is_broken,
         Box::new(move || watched.clone().reload().boxed_local()),
-        supervision,
+        supervision.clone(),
     );
     let Summary {
         end,
@@ -91,7 +91,7 @@ pub(super) async fn wait_and_signal(
         ..
     } = match request.flags.script() {
         Some(script) if !is_broken => {
-            drive_beside(script, request, &mut driver, &mut interrupt).await
+            drive_beside(script, request, &supervision, &mut driver, &mut interrupt).await
         }
         _ => drive(&mut driver, &mut interrupt).await,
     };
@@ -129,11 +129,27 @@ pub(super) async fn wait_and_signal(
 async fn drive_beside(
     script: &ScriptSpec,
     request: &Request,
+    supervision: &Supervision,
     driver: &mut Driver,
     interrupt: &mut Interrupt,
 ) -> Summary {
+    if supervision.script() != ScriptProgress::NotStarted {
+        script.ran_before_crash(supervision.script() == ScriptProgress::Succeeded);
+        return drive(driver, interrupt).await;
+    }
+    supervision.set_script(ScriptProgress::Started).await;
+    let note_success = async {
+        if script.ended().await {
+            supervision.set_script(ScriptProgress::Succeeded).await;
+        }
+        std::future::pending().await
+    };
     let work = async {
-        let summary = drive(driver, interrupt).await;
+        let summary = tokio::select! {
+            biased;
+            never = note_success => never,
+            summary = drive(driver, interrupt) => summary,
+        };
         // An early end is no reason to cut an installation short.
         if matches!(summary.end, End::Signalled | End::Misuse) {
             let _ = interrupt

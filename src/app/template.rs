@@ -118,6 +118,7 @@ fn parameters(template: &TemplateRequest, document: &Document) -> Result<Paramet
     Ok(Parameters {
         values: template.parameters.iter().cloned().collect(),
         use_defaults: true,
+        hides_no_echo: false,
     })
 }
 

@@ -78,9 +78,20 @@ impl ScriptSpec {
         result
     }
 
-    /// Returns once the command has ended.
-    pub async fn ended(&self) {
-        let _ = self.ending.subscribe().wait_for(Option::is_some).await;
+    /// Returns once the command has ended, and says whether it exited 0.
+    pub async fn ended(&self) -> bool {
+        let mut ending = self.ending.subscribe();
+        let ending = ending.wait_for(Option::is_some).await;
+        ending.is_ok_and(|ending| matches!(*ending, Some(Ending::Well)))
+    }
+
+    /// Takes the result from a process that ran the command and then crashed.
+    pub fn ran_before_crash(&self, succeeded: bool) {
+        self.ending.send_replace(Some(if succeeded {
+            Ending::Well
+        } else {
+            Ending::Badly("had not succeeded when cfn-ready crashed, and is not run twice".into())
+        }));
     }
 
     fn end(&self, status: io::Result<ExitStatus>) {

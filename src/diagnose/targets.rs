@@ -71,7 +71,7 @@ async fn record(context: &DoctorContext<'_>, address: &Address) -> Vec<Diagnosis
                 status.as_str()
             )),
             None => (ledger.final_failure([&address.key].into_iter()))
-                .or_else(|| ledger.damaged_record([&address.key].into_iter())),
+                .or_else(|| ledger.damaged_record(|key| *key == address.key)),
         });
     memory
         .warnings

@@ -13,7 +13,7 @@ mod signal;
 mod state;
 pub(crate) mod text;
 
-pub use deadline::{DEADLINE_MARGIN, SignalTimeouts};
+pub use deadline::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
 pub use evidence::{EtcdEvidence, Evidence, MemberRow, UnitGroup, UnitRow};
 pub use finding::{Context, Finality, Finding, Steadiness, Timing, Verdict};
 pub use report::{CheckReport, Diagnosis, Format, Grade, Report, SignalReport};

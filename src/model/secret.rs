@@ -1,6 +1,7 @@
 //! Values that must never reach a log, a report or the record.
 
 use std::fmt;
+use std::ops::Range;
 
 use url::Url;
 
@@ -44,37 +45,53 @@ pub fn scrub(text: &str, secrets: &[Secret]) -> String {
     })
 }
 
-/// Splits `user:password@rest` into the user, the password and `@rest`. People leave the `/` and
-/// the `@` in a password unescaped, so it runs to the last `@` of the word.
-fn split_at_password(after_scheme: &str) -> Option<(&str, &str, &str)> {
+/// Where the password is in what follows a URL's `://`. People leave the `/` and the `@` in a
+/// password unescaped, so it runs to the last `@` of the word. A long user name without a password
+/// is a token.
+fn find_password(after_scheme: &str, is_http: bool) -> Option<Range<usize>> {
+    const SHORTEST_TOKEN: usize = 16;
     let word = after_scheme.split(char::is_whitespace).next()?;
-    let (login, rest) = after_scheme.split_at(word.rfind('@')?);
-    let (user, password) = login.split_once(':')?;
+    let (login, _) = word.rsplit_once('@')?;
+    let Some((user, password)) = login.split_once(':') else {
+        let is_token = is_http && login.len() >= SHORTEST_TOKEN && !login.contains(['/', '?', '"']);
+        return is_token.then_some(0..login.len());
+    };
+    // As in `https://registry:5000/image@sha256:...`.
     let after_digits = password.trim_start_matches(|c: char| c.is_ascii_digit());
-    // As in `https://registry.example:5000/image@sha256:...`.
-    let is_host_and_port = (user.contains('.') || user == "localhost")
+    let is_port = is_http
         && after_digits.len() < password.len()
         && after_digits.starts_with(['/', '?', '"', '\'', ',']);
-    let is_login = !user.contains(['/', '[', '?']) && !is_host_and_port;
-    is_login.then_some((user, password, rest))
+    let is_login = !user.contains(['/', '[', '?']) && !is_port;
+    is_login.then_some(user.len() + 1..login.len())
+}
+
+/// Where the passwords of all URLs are in a text.
+fn password_ranges(text: &str) -> impl Iterator<Item = Range<usize>> {
+    let mut start = 0;
+    text.split("://")
+        .enumerate()
+        .filter_map(move |(index, part)| {
+            let (before, offset) = (text.get(..start)?, start);
+            start += part.len() + "://".len();
+            let is_http = before.ends_with("http://") || before.ends_with("https://");
+            let found = find_password(part, is_http).filter(|_| index > 0)?;
+            Some(offset + found.start..offset + found.end)
+        })
 }
 
 /// The passwords of all URLs in a text.
 pub fn url_passwords(text: &str) -> Vec<Secret> {
-    text.split("://")
-        .skip(1)
-        .filter_map(split_at_password)
-        .map(|(_, password, _)| Secret::new(password))
-        .collect()
+    let passwords = password_ranges(text).filter_map(|range| text.get(range));
+    passwords.map(Secret::new).collect()
 }
 
 fn mask_passwords(text: &str) -> String {
-    let mask = |(index, part): (usize, &str)| match split_at_password(part) {
-        Some((user, _, rest)) if index > 0 => format!("{user}:{MASK}{rest}"),
-        _ => part.to_owned(),
-    };
-    let parts: Vec<_> = text.split("://").enumerate().map(mask).collect();
-    parts.join("://")
+    let (mut masked, mut copied) = (String::new(), 0);
+    for password in password_ranges(text) {
+        masked.extend([text.get(copied..password.start).unwrap_or_default(), MASK]);
+        copied = password.end;
+    }
+    masked + text.get(copied..).unwrap_or_default()
 }
 
 /// Python's HTTP clients quote a URL from its path on, so a slash is enough to make one.
@@ -96,20 +113,23 @@ fn mask_queries(text: &str, is_secret: fn(&str) -> bool) -> String {
 
 /// Whether a parameter's name suggests that the query authorises the request.
 fn authorises(query: &str) -> bool {
-    const WORDS: [&str; 8] = [
+    const ENDINGS: [&str; 11] = [
         "sig",
+        "signature",
         "token",
         "key",
+        "keyid",
         "credential",
         "secret",
-        "pass",
+        "password",
+        "passwd",
         "pwd",
         "auth",
     ];
     let mut parameters = query.split('&').filter_map(|pair| pair.split_once('='));
     parameters.any(|(name, _)| {
         let name = name.to_ascii_lowercase();
-        WORDS.iter().any(|word| name.contains(word))
+        ENDINGS.iter().any(|ending| name.ends_with(ending))
     })
 }
 
@@ -204,6 +224,12 @@ mod tests {
     }
 
     #[test]
+    fn a_token_in_place_of_a_user_is_masked() {
+        let url = "https://0123456789abcdefghij@git.example/x";
+        assert_eq!(mask_secrets(url), "https://[redacted]@git.example/x");
+    }
+
+    #[test]
     fn a_query_that_authorises_is_masked_and_its_quote_is_kept() {
         for query in [
             "X-Amz-Signature=S",
@@ -222,6 +248,9 @@ mod tests {
     fn text_without_a_secret_is_left_alone() {
         for text in [
             "https://registry.example:5000/image@sha256:0a",
+            "http://registry:5000/image@sha256:0a",
+            r#"{"a":"http://db:80","m":"me@x.com"}"#,
+            "http://h/p?keyword=a&bypass=1&design=2",
             "http://[::1]:80/@me",
             "http://h/a:b@c",
             "ssh://git@host and getty@tty1.service",

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::question::Question;
 use crate::model::duration::show;
-use crate::model::{DEADLINE_MARGIN, SignalTimeouts};
+use crate::model::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
 
 /// Checks that are ready at once need no deadline, and so cost no calls.
 const FIRST_READ_AFTER: Duration = Duration::from_millis(500);
@@ -63,18 +63,67 @@ pub(super) struct OwnWait {
     pub has_launch_hook: bool,
 }
 
+/// What a resource's last event says of its wait.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum EventKind {
+    /// The resource is being created, or replaced whole.
+    Creation,
+    /// A rolling update has begun to wait for this instance.
+    BatchWaits,
+    /// A rolling update has yet to begin that wait.
+    BeforeBatch,
+    /// Such as another instance's signal, which says nothing of when the wait began.
+    Other,
+    /// It has no reason.
+    Blank,
+}
+
 impl ResourceInProgress {
-    /// Another instance's signal is an event too, and says nothing of when the wait began.
-    fn is_event_a_signal(&self) -> bool {
-        self.event.starts_with("Received ")
+    fn event_kind(&self) -> EventKind {
+        const BEFORE_BATCH: [&str; 4] = [
+            "Rolling update initiated",
+            "Temporarily setting",
+            "Terminating instance",
+            "Successfully terminated",
+        ];
+        // The two times come from different services.
+        let is_before_launch = (self.since_event.zip(self.since_launch))
+            .is_some_and(|(event, launch)| event > launch + Duration::from_secs(10));
+        match self.event.as_str() {
+            "" => EventKind::Blank,
+            event if event.contains("creation") => EventKind::Creation,
+            event if event.starts_with("New instance(s) added") && is_before_launch => {
+                EventKind::BeforeBatch
+            }
+            event if event.starts_with("New instance(s) added") => EventKind::BatchWaits,
+            event if BEFORE_BATCH.iter().any(|start| event.starts_with(start)) => {
+                EventKind::BeforeBatch
+            }
+            _ => EventKind::Other,
+        }
     }
 
-    /// The error says why the stack sets no deadline.
+    /// Whether the CreationPolicy holds, and not the rolling update. In doubt, the longer one does.
+    fn is_creation(&self) -> Result<bool, String> {
+        let timeouts = &self.timeouts;
+        if self.is_being_created || timeouts.update_replaces.clone()? {
+            return Ok(true);
+        }
+        Ok(match self.event_kind() {
+            EventKind::Creation => true,
+            EventKind::Other => {
+                let rolling = timeouts.rolling_update.clone()?;
+                rolling.is_some() && timeouts.creation.clone()? > rolling
+            }
+            _ => false,
+        })
+    }
+
+    /// Where the start of the stack's wait is in doubt, it takes the later one: a late FAILURE does
+    /// less harm than a false one. The error says why the stack sets no deadline.
     fn deadline(&self, own: OwnWait) -> Result<StackDeadline, String> {
-        let name = &self.name;
-        let is_creation = self.is_being_created
-            || self.event.contains("creation")
-            || self.timeouts.update_replaces.clone()?;
+        let (name, event) = (&self.name, self.event_kind());
+        let is_creation = self.is_creation()?;
         let (timeout, policy) = if is_creation {
             (&self.timeouts.creation, "CreationPolicy Timeout")
         } else {
@@ -87,16 +136,14 @@ impl ResourceInProgress {
         let since_start = own.now.saturating_sub(own.began);
         let since_launch = self.since_launch.unwrap_or(since_start);
         let since_event = self.since_event.unwrap_or(since_launch);
-        let has_batch_begun = self.event.starts_with("New instance(s) added");
-        let waited = match (is_creation, self.is_event_a_signal()) {
-            (true, false) => since_event,
-            (true, true) => since_event.max(since_launch),
-            (false, true) => since_launch,
-            (false, false) if has_batch_begun => {
-                since_event.min(self.since_launch.unwrap_or(since_event))
+        let waited = match event {
+            EventKind::Other if self.is_being_created && self.event.starts_with("Received ") => {
+                since_event.max(since_launch)
             }
+            _ if is_creation => since_event,
+            EventKind::BatchWaits => since_event,
             // The wait for this batch cannot have begun before the launch.
-            (false, false) => since_event.min(since_launch),
+            _ => since_event.min(since_launch),
         };
         // A stack that still waits after the time that was worked out must have begun later.
         let time_left = [waited, since_launch, since_start]
@@ -104,20 +151,35 @@ impl ResourceInProgress {
             .find_map(|waited| timeout.checked_sub(waited))
             .ok_or_else(|| format!("{name} still waits after its {policy} of {}", show(timeout)))?;
 
-        let stack_time_left = self.stack_time_left.filter(|left| *left < time_left);
-        let at = (own.now + stack_time_left.unwrap_or(time_left)).saturating_sub(DEADLINE_MARGIN);
-        if own.has_launch_hook && !is_creation && !has_batch_begun && at < own.default_deadline {
-            return Err(format!(
-                "the PauseTime of {name} begins only after the launch hook"
-            ));
+        let own_limit = (
+            own.now + time_left,
+            format!("the {policy} of {name}, {},", show(timeout)),
+        );
+        let stack_limit = (self.stack_time_left)
+            .map(|left| (own.now + left, "the stack's TimeoutInMinutes".to_owned()));
+        let hook_limit = own.has_launch_hook.then(|| {
+            let left = SHORTEST_HOOK_WAIT.saturating_sub(since_launch.max(since_start));
+            let source = format!(
+                "the {} that any launch hook allows",
+                show(SHORTEST_HOOK_WAIT)
+            );
+            ((own.now + left).max(own.default_deadline), source)
+        });
+        let (end, source) = [stack_limit, hook_limit]
+            .into_iter()
+            .flatten()
+            .fold(own_limit, Ord::min);
+        let at = end.saturating_sub(DEADLINE_MARGIN);
+        // A rolling update begins to wait only once the instance is past its launch hook.
+        let is_yet_to_begin = event == EventKind::BeforeBatch
+            || (own.has_launch_hook && event != EventKind::BatchWaits);
+        if !is_creation && is_yet_to_begin && at < own.default_deadline {
+            return Err(format!("the PauseTime of {name} has yet to begin"));
         }
         Ok(StackDeadline {
             at,
             event: self.event.clone(),
-            source: match stack_time_left {
-                Some(_) => "the stack's TimeoutInMinutes".into(),
-                None => format!("the {policy} of {name}, {},", show(timeout)),
-            },
+            source,
         })
     }
 }
@@ -141,10 +203,21 @@ impl DeadlineWatch {
     /// Takes in a reading. Returns a line for the log, unless it would repeat the last one.
     pub fn observe(&mut self, reading: StackReading, own: OwnWait) -> Option<String> {
         let may_change = !matches!(reading, StackReading::StackIdle(_));
+        // A batch's wait may begin at any moment, and must be seen well before its end.
+        let longest_interval = match &reading {
+            StackReading::InProgress(resource)
+                if resource.event_kind() == EventKind::BeforeBatch =>
+            {
+                let pause = resource.timeouts.rolling_update.clone().ok().flatten();
+                pause.map_or(Duration::MAX, |pause| pause / 3)
+            }
+            _ => Duration::MAX,
+        };
         let found = match (reading, self.known.take()) {
             (StackReading::Unreadable(_), Some(known)) => Ok(known),
             (StackReading::InProgress(resource), Some(known))
-                if resource.event == known.event || resource.is_event_a_signal() =>
+                if resource.event == known.event
+                    || resource.event_kind() != EventKind::BatchWaits =>
             {
                 Ok(known)
             }
@@ -173,6 +246,7 @@ impl DeadlineWatch {
         // Rarely in the middle of a long wait, and often near its start and its end.
         let interval = (own.now.saturating_sub(own.began).max(FIRST_INTERVAL))
             .min(at.saturating_sub(own.now) / 2)
+            .min(longest_interval)
             .max(MIN_INTERVAL);
         let next = own.now + interval;
         self.question
@@ -187,6 +261,7 @@ mod tests {
 
     const BATCH: &str =
         "New instance(s) added to autoscaling group - Waiting on 1 resource signal(s)";
+    const TERMINATING: &str = "Terminating instance(s) [i-0]; replacing with 1 new instance(s).";
     const SIGNAL: &str = "Received SUCCESS signal with UniqueId i-2";
 
     fn seconds(count: u64) -> Duration {
@@ -231,11 +306,29 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_never_counts_from_before_the_launch() {
+    fn a_batch_counts_from_its_own_event_and_never_from_before_the_launch() {
         assert_eq!(deadline(resource(false, BATCH, 20)), 300 - 20 - 15);
-        for event in [BATCH, SIGNAL, "Rolling update initiated", ""] {
-            assert_eq!(deadline(resource(false, event, 250)), 300 - 50 - 15);
-        }
+        assert_eq!(deadline(resource(false, "", 250)), 300 - 50 - 15);
+    }
+
+    #[test]
+    fn a_batch_that_has_yet_to_begin_does_not_shorten_the_default() {
+        let behind_hook = OwnWait {
+            has_launch_hook: true,
+            ..at(0)
+        };
+        assert!(resource(false, TERMINATING, 60).deadline(at(0)).is_err());
+        // This batch began before the launch, so it is another instance's.
+        assert!(resource(false, BATCH, 100).deadline(at(0)).is_err());
+        assert!(resource(false, "", 60).deadline(behind_hook).is_err());
+    }
+
+    #[test]
+    fn a_signal_in_an_update_gives_the_latest_start_and_the_longer_policy() {
+        assert_eq!(deadline(resource(false, SIGNAL, 5)), 3600 - 5 - 15);
+        let mut rolling = resource(false, SIGNAL, 5);
+        rolling.timeouts.creation = Ok(None);
+        assert_eq!(deadline(rolling), 300 - 5 - 15);
     }
 
     #[test]
@@ -260,13 +353,13 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_that_has_yet_to_begin_does_not_cut_a_launch_hook_short() {
+    fn the_deadline_never_outlasts_a_launch_hook() {
         let own = OwnWait {
             has_launch_hook: true,
             ..at(0)
         };
-        assert!(resource(false, "Terminating", 60).deadline(own).is_err());
-        assert!(resource(false, BATCH, 20).deadline(own).is_ok());
+        let deadline = resource(true, "", 80).deadline(own).unwrap();
+        assert_eq!(deadline.at, seconds(3000 - 50 - 15));
     }
 
     #[test]
@@ -277,8 +370,9 @@ mod tests {
             watch.known.as_ref().map(|known| known.at.as_secs())
         };
         let running = |event, since| StackReading::InProgress(resource(false, event, since).into());
-        assert_eq!(read(running("Terminating", 60), 0), Some(235));
-        assert_eq!(read(running("Terminating", 0), 15), Some(235));
+        assert_eq!(read(running(TERMINATING, 60), 0), None);
+        assert_eq!(read(running("", 60), 0), Some(235));
+        assert_eq!(read(running("", 0), 15), Some(235));
         assert_eq!(read(running(BATCH, 5), 30), Some(310));
         assert_eq!(read(running(SIGNAL, 1), 60), Some(310));
         assert_eq!(read(StackReading::Unreadable(String::new()), 90), Some(310));

@@ -52,14 +52,10 @@ pub struct Driver {
 impl Driver {
     /// Must be called inside a `LocalSet`.
     pub fn start(plan: Plan, is_broken: bool, reload: Reload, supervision: Supervision) -> Driver {
-        let (clock, in_use) = (supervision.clock, Revision::new(plan, 0, is_broken));
+        let (clock, in_use) = (supervision.clock(), Revision::new(plan, 0, is_broken));
         let (outline, now) = ((*in_use.outline).clone(), clock.now());
-        let (machine, actions) = Machine::start(
-            outline,
-            supervision.checkpoint.clone(),
-            fastrand::u64(..),
-            now,
-        );
+        let (machine, actions) =
+            Machine::start(outline, supervision.checkpoint(), fastrand::u64(..), now);
         let mut driver = Driver {
             machine,
             clock,
@@ -173,7 +169,11 @@ impl Driver {
                 }));
             }
             Action::SaveCheckpoint(checkpoint) => {
-                self.spawn(self.supervision.save(checkpoint).map(|()| Event::Tick));
+                self.spawn(
+                    self.supervision
+                        .set_checkpoint(checkpoint)
+                        .map(|()| Event::Tick),
+                );
             }
             Action::Resolve { target } => {
                 let resolver = self.targets.get(target)?.clone();

@@ -37,4 +37,4 @@ pub use protocol::{
     Action, Checkpoint, ConfigContent, End, Event, LogLevel, ReadPurpose, RunPlan, Summary,
 };
 pub(crate) use revision::Reloaded;
-pub(crate) use supervision::Supervision;
+pub(crate) use supervision::{ScriptProgress, Supervision};

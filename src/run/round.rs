@@ -6,7 +6,7 @@ use super::protocol::{Action, LogLevel, ReadPurpose};
 use super::state::{Phase, Ruling, State};
 use crate::model::duration::show;
 use crate::model::text::{cut, printable};
-use crate::model::{Lifecycle, Outcome, Receipt, Report, Signal, Status};
+use crate::model::{Lifecycle, Outcome, Receipt, RecordKey, Report, Signal, Status};
 use crate::signal::retry::RetryClass;
 use crate::signal::{DeliveryError, Round};
 
@@ -192,7 +192,7 @@ impl State {
                 Outcome::Refused,
                 "not sent, since Auto Scaling is terminating this instance".into(),
             ),
-            Status::Success => match self.ledger.damaged_record(self.wait.delivery.keys()) {
+            Status::Success => match self.ledger.damaged_record(|key| self.bears_on_success(key)) {
                 Some(damage) => (Outcome::Withheld, damage),
                 None => return false,
             },
@@ -200,6 +200,13 @@ impl State {
         self.wait.delivery.close_all(status, outcome, &detail);
         self.back_off(Duration::ZERO);
         true
+    }
+
+    /// Whether a FAILURE under this key would forbid SUCCESS. Any FAILURE forbids a hook's CONTINUE.
+    fn bears_on_success(&self, key: &RecordKey) -> bool {
+        let delivery = &self.wait.delivery;
+        delivery.keys().any(|own| own == key)
+            || delivery.open().any(|(_, traits)| traits.goes_first)
     }
 
     /// Writes the failure tag if one is due, after which the verdict is confirmed again. Otherwise

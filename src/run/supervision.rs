@@ -1,42 +1,72 @@
 //! What lets `run` go on after a crash, when `cfn-ready.service` starts it again.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Checkpoint;
+use crate::check::unit::{AGENT_UNIT, Systemd};
 use crate::host::state::{RUN_DIRECTORY, Store};
 use crate::host::{switch, variable};
 use crate::wait::Clock;
 
 const FILE: &str = "run.json";
+const BUS_LIMIT: Duration = Duration::from_secs(1);
+
+/// How far the command after `--` has got. It must not run twice.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ScriptProgress {
+    #[default]
+    NotStarted,
+    Started,
+    Succeeded,
+}
 
 /// It exists from the unit's start until `run` ends by itself or is stopped.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct RunFile {
     /// The time since the boot at which the unit was started. The checkpoint counts from there.
     started: Duration,
     #[serde(flatten)]
     checkpoint: Checkpoint,
+    script: ScriptProgress,
 }
 
-/// The clock and the checkpoint of this `run`.
+/// What this `run` leaves for a process that takes over after a crash. Clones share it.
 #[derive(Clone)]
 pub struct Supervision {
     /// `None` unless the shipped unit has started this process.
     store: Option<Store>,
-    pub clock: Clock,
-    /// As this process found it, with the crash counted.
-    pub checkpoint: Checkpoint,
+    file: Rc<RefCell<RunFile>>,
+}
+
+/// Whether systemd has started this process by itself. A stop between two processes leaves the
+/// file behind, and the next start must not take it for a crash. Before 235, systemd does not say.
+async fn is_automatic_restart(earlier_crashes: u32) -> bool {
+    let systemd = Systemd::default();
+    let unit = tokio::time::timeout(BUS_LIMIT, systemd.unit(AGENT_UNIT)).await;
+    let own = unit
+        .ok()
+        .and_then(Result::ok)
+        .filter(|unit| unit.active == "activating");
+    let restarts = own.and_then(|unit| unit.restarts);
+    restarts.is_none_or(|restarts| restarts > earlier_crashes)
 }
 
 impl Supervision {
     /// For a `run` that nothing will start again.
     pub fn none() -> Supervision {
+        let file = RunFile {
+            started: Clock::start().origin(),
+            checkpoint: Checkpoint::default(),
+            script: ScriptProgress::default(),
+        };
         Supervision {
             store: None,
-            clock: Clock::start(),
-            checkpoint: Checkpoint::default(),
+            file: Rc::new(RefCell::new(file)),
         }
     }
 
@@ -49,15 +79,19 @@ impl Supervision {
         }
         let store = Store::open(RUN_DIRECTORY.into());
         let (earlier, warnings) = store.load::<RunFile>(FILE).await;
-        warnings
-            .iter()
-            .for_each(|warning| tracing::warn!("{warning}"));
-        if let Some(earlier) = earlier {
-            supervision.clock = Clock::started_at(earlier.started);
-            supervision.checkpoint = earlier.checkpoint.after_crash();
+        for warning in warnings {
+            tracing::warn!("{warning}");
+        }
+        if let Some(earlier) = earlier
+            && is_automatic_restart(earlier.checkpoint.crashes).await
+        {
+            supervision.file.replace(RunFile {
+                checkpoint: earlier.checkpoint.after_crash(),
+                ..earlier
+            });
         }
         supervision.store = Some(store);
-        supervision.save(supervision.checkpoint.clone()).await;
+        supervision.save().await;
         supervision
     }
 
@@ -65,12 +99,32 @@ impl Supervision {
         self.store.is_some()
     }
 
+    /// The time since the unit was started.
+    pub fn clock(&self) -> Clock {
+        Clock::started_at(self.file.borrow().started)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.file.borrow().checkpoint.clone()
+    }
+
+    pub fn set_checkpoint(&self, checkpoint: Checkpoint) -> impl Future<Output = ()> + use<> {
+        self.file.borrow_mut().checkpoint = checkpoint;
+        self.save()
+    }
+
+    pub fn script(&self) -> ScriptProgress {
+        self.file.borrow().script
+    }
+
+    pub async fn set_script(&self, progress: ScriptProgress) {
+        self.file.borrow_mut().script = progress;
+        self.save().await;
+    }
+
     /// The write is queued at once.
-    pub fn save(&self, checkpoint: Checkpoint) -> impl Future<Output = ()> + use<> {
-        let file = RunFile {
-            started: self.clock.origin(),
-            checkpoint,
-        };
+    fn save(&self) -> impl Future<Output = ()> + use<> {
+        let file = self.file.borrow().clone();
         let written = self.store.as_ref().map(|store| store.put(FILE, Some(file)));
         async {
             if let Some(written) = written

@@ -177,13 +177,10 @@ impl Ledger {
                 .any(|signal| is_failure_that_counts(&signal.record))
     }
 
-    /// If a record of one of these keys is damaged, returns a message that names it. No SUCCESS may
+    /// If a record is damaged whose key `matters`, returns a message that names it. No SUCCESS may
     /// be sent then.
-    pub fn damaged_record<'a>(
-        &self,
-        mut keys: impl Iterator<Item = &'a RecordKey>,
-    ) -> Option<String> {
-        let damaged = keys.find_map(|key| self.damaged.iter().find(|record| record.key == *key))?;
+    pub fn damaged_record(&self, matters: impl Fn(&RecordKey) -> bool) -> Option<String> {
+        let damaged = self.damaged.iter().find(|record| matters(&record.key))?;
         Some(format!(
             "the record {} is damaged, and may be of a FAILURE; if none was sent, remove that file and run again",
             damaged.path

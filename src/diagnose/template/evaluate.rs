@@ -15,12 +15,14 @@ pub const BUDGET: usize = 16 * LARGEST;
 const DEEPEST: usize = 160;
 
 /// The values of a template's parameters.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Parameters {
     /// Pseudo parameters such as `AWS::Region` may be among them.
     pub values: HashMap<String, String>,
     /// False for a deployed stack, whose values need not be the defaults.
     pub use_defaults: bool,
+    /// Whether `NoEcho` parameters count as unknown, as they are on an instance.
+    pub hides_no_echo: bool,
 }
 
 impl Parameters {
@@ -29,7 +31,7 @@ impl Parameters {
         let region = region.map(|region| ("AWS::Region".into(), region.into()));
         Parameters {
             values: values.into_iter().chain(region).collect(),
-            use_defaults: false,
+            ..Parameters::default()
         }
     }
 }
@@ -193,6 +195,8 @@ impl<'a> Evaluator<'a> {
         let kind = field("Type").unwrap_or_default();
         // The default of such a parameter is a name in Systems Manager, and not the value.
         let is_indirect = kind.starts_with("AWS::SSM::Parameter::Value");
+        let is_hidden = self.parameters.hides_no_echo
+            && field("NoEcho").is_some_and(|value| value.eq_ignore_ascii_case("true"));
         let default = if self.parameters.use_defaults && !is_indirect {
             field("Default")
         } else {
@@ -204,6 +208,7 @@ impl<'a> Evaluator<'a> {
             .get(name)
             .map(String::as_str)
             .or(default)
+            .filter(|_| !is_hidden)
         else {
             return Item::unknown(line, name);
         };

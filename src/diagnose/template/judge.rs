@@ -53,6 +53,8 @@ pub(crate) fn judge_file(
     };
     let (mut survey, undescribed) = (
         Survey {
+            document,
+            parameters,
             resources: &resources,
             owners: Vec::new(),
         },
@@ -201,6 +203,8 @@ pub(crate) fn judge_on_instance(
         }];
     }
     let survey = Survey {
+        document,
+        parameters: &parameters,
         resources: &resources,
         owners: vec![(owner, senders)],
     };

@@ -2,7 +2,7 @@
 
 use super::item::{Item, Unknown};
 use super::resources::{Resource, Resources};
-use super::text::{reference, unknown_in};
+use super::text::{mark, reference, unknown_in, unknowns_in};
 
 /// Words in the names of AWS's managed policies that may allow reading a stack.
 const BROAD_POLICIES: [&str; 5] = [
@@ -42,7 +42,10 @@ pub fn allows(resources: &Resources, owner: &Resource, actions: &[&str]) -> Resu
         .and_then(|profile| referred_to(resources, profile.property("Roles")?.items().first()?))
         .ok_or_else(|| elsewhere("a role"))?;
 
-    let (documents, has_other_policies) = policy_documents(resources, role);
+    if role.property("PermissionsBoundary").is_some() {
+        return Err(elsewhere("a permissions boundary"));
+    }
+    let (documents, has_other_policies) = policy_documents(resources, role, owner);
     let statements: Vec<_> = documents
         .iter()
         .flat_map(|document| one_or_many(document.get("Statement")))
@@ -54,7 +57,10 @@ pub fn allows(resources: &Resources, owner: &Resource, actions: &[&str]) -> Resu
     if grants.iter().all(|grant| *grant == Some(true)) {
         Ok(true)
     } else if has_other_policies {
-        Err(elsewhere("a policy"))
+        Err(Unknown {
+            line: role.body.line,
+            name: "a policy that is conditional or outside this template".into(),
+        })
     } else if grants.contains(&Some(false)) {
         Ok(false)
     } else {
@@ -79,7 +85,11 @@ fn one_or_many(item: Option<&Item>) -> &[Item] {
 }
 
 /// The role's policies that are in the template, and whether it has others that may matter.
-fn policy_documents<'a>(resources: &'a Resources, role: &'a Resource) -> (Vec<&'a Item>, bool) {
+fn policy_documents<'a>(
+    resources: &'a Resources,
+    role: &'a Resource,
+    owner: &Resource,
+) -> (Vec<&'a Item>, bool) {
     let names_role = |item: &Item| reference(item.as_str()) == Some(&role.name);
     let mut policies: Vec<_> = (resources.all.iter())
         .filter(|policy| {
@@ -104,6 +114,17 @@ fn policy_documents<'a>(resources: &'a Resources, role: &'a Resource) -> (Vec<&'
             None => has_others |= !is_narrow,
         }
     }
+    // A policy that depends on the resource is created only after that resource's wait.
+    let names_owner =
+        |text: &str| unknowns_in(text).any(|name| name.split('.').next() == Some(&owner.name));
+    policies.retain(|policy| {
+        let depends_on = one_or_many(policy.body.get("DependsOn"));
+        !policy.body.any_text(&names_owner)
+            && !depends_on.iter().any(|name| name.as_str() == owner.name)
+    });
+    let count = policies.len();
+    policies.retain(|policy| policy.body.get("Condition").is_none());
+    has_others |= policies.len() < count;
     let inline = one_or_many(role.property("Policies")).iter();
     let documents = inline
         .filter_map(|policy| policy.get("PolicyDocument"))
@@ -127,7 +148,8 @@ fn grant(statements: &[&Item], action: &str) -> Option<bool> {
         let text = resource.as_str();
         text == "*"
             || reference(text) == Some("AWS::StackId")
-            || (text.contains("AWS::StackName") && text.ends_with('*'))
+            || text.ends_with(&format!(":stack/{}/*", mark("AWS::StackName")))
+            || text.ends_with(":stack/*")
     };
     let is_allow = |statement: &Item| {
         statement

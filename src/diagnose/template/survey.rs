@@ -1,16 +1,20 @@
 //! Judges each resource together with the signals that the whole template sends to it.
 
+use super::document::Document;
+use super::evaluate::Parameters;
 use super::findings::Findings;
 use super::resources::{GROUP, Resource, Resources, WAIT_CONDITION};
 use super::role;
 use super::sender::{Kind, Sender, Senders, Target};
 use super::signals::SUBJECT;
-use super::{counts, quorum, targets, waits};
+use super::{counts, quorum, targets, timeouts, waits};
 use crate::model::{Diagnosis, Grade};
 use crate::signal::DEADLINE_ACTIONS;
 
 /// The instances and groups of a template, each with what it sends.
 pub struct Survey<'a> {
+    pub document: &'a Document,
+    pub parameters: &'a Parameters,
     pub resources: &'a Resources,
     pub owners: Vec<(&'a Resource, Senders)>,
 }
@@ -68,7 +72,11 @@ impl Survey<'_> {
                 .filter(|(_, senders)| signals_it(senders))
                 .map(|(owner, _)| role::allows(self.resources, owner, DEADLINE_ACTIONS))
                 .find(|allows| !matches!(allows, Ok(true)))
-                .unwrap_or(Ok(true));
+                .unwrap_or_else(|| match agent {
+                    Some(_) => timeouts::are_visible(self.document, self.parameters, resource)
+                        .map(|()| true),
+                    None => Ok(false),
+                });
             waits::Judge {
                 resource,
                 agent,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::document::Document;
 use super::evaluate::{Evaluator, Parameters};
 use super::item::{Item, Unknown};
-use super::resources::GROUP;
+use super::resources::{GROUP, Resource};
 use super::waits::is_on;
 use crate::model::{SignalTimeouts, duration};
 
@@ -20,10 +20,46 @@ pub(crate) fn signal_timeouts(
 ) -> Result<SignalTimeouts, String> {
     let document =
         Document::parse(template).map_err(|cause| format!("cannot read the template: {cause}"))?;
+    evaluate_policies(&document, parameters, name)
+}
+
+/// Succeeds if `run` can evaluate the resource's timeouts, although CloudFormation hides the values
+/// of `NoEcho` parameters from it.
+pub fn are_visible(
+    document: &Document,
+    parameters: &Parameters,
+    resource: &Resource,
+) -> Result<(), Unknown> {
+    let without_secrets = Parameters {
+        hides_no_echo: true,
+        ..parameters.clone()
+    };
+    let failures = |parameters| {
+        let timeouts = evaluate_policies(document, parameters, &resource.name).ok()?;
+        Some([
+            timeouts.creation.is_err(),
+            timeouts.rolling_update.is_err(),
+            timeouts.update_replaces.is_err(),
+        ])
+    };
+    if failures(parameters) == failures(&without_secrets) {
+        return Ok(());
+    }
+    Err(Unknown {
+        line: resource.body.line,
+        name: "a NoEcho parameter".into(),
+    })
+}
+
+fn evaluate_policies(
+    document: &Document,
+    parameters: &Parameters,
+    name: &str,
+) -> Result<SignalTimeouts, String> {
     let resource = (document.section("Resources"))
         .and_then(|resources| resources.get(name))
         .ok_or_else(|| format!("the template has no resource {name}"))?;
-    let mut evaluator = Evaluator::new(&document, parameters);
+    let mut evaluator = Evaluator::new(document, parameters);
     let mut evaluate = |key| evaluator.item(resource.get(key)?);
     let (creation, update) = (evaluate("CreationPolicy"), evaluate("UpdatePolicy"));
     let is_group = resource.get("Type").and_then(|kind| kind.text()) == Some(GROUP);

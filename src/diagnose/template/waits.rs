@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::item::{Item, Unknown};
 use super::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
 use crate::model::duration::{parse, show};
-use crate::model::{DEADLINE_MARGIN, Diagnosis, Grade, Timing};
+use crate::model::{DEADLINE_MARGIN, Diagnosis, Grade, SHORTEST_HOOK_WAIT, Timing};
 use crate::signal::DEADLINE_ACTIONS;
 
 const SUBJECT: &str = "template";
@@ -270,8 +270,10 @@ impl Judge<'_, '_> {
                 let is_too_short = theirs < timing.timeout + timing.stable_for + BOOT;
                 match &self.may_read_stack {
                     Ok(true) if follows_stack => {
-                        self.findings
-                            .add(place.line, followed(&stated, theirs, timing));
+                        self.findings.add(
+                            place.line,
+                            followed(&stated, theirs, timing, self.completes_hook),
+                        );
                         return Ok(());
                     }
                     Err(unknown) if follows_stack && is_too_short => {
@@ -341,7 +343,13 @@ pub(crate) fn hook_outlasts(name: &str, longest: Duration, timing: Timing) -> Di
 }
 
 /// For a timeout from which `run` takes its deadline.
-fn followed(stated: &str, theirs: Duration, timing: Timing) -> Diagnosis {
+fn followed(stated: &str, theirs: Duration, timing: Timing, has_hook: bool) -> Diagnosis {
+    if has_hook && theirs > SHORTEST_HOOK_WAIT {
+        let most = show(SHORTEST_HOOK_WAIT);
+        let text =
+            format!("{stated}, and cfn-ready waits for up to {most}, which any launch hook allows");
+        return Diagnosis::new(SUBJECT, Grade::Pass, text);
+    }
     if theirs < DEADLINE_MARGIN + timing.stable_for + BOOT {
         let text = format!("{stated}, which leaves under a minute for the boot");
         return Diagnosis::new(SUBJECT, Grade::Warning, text).fix("raise it");

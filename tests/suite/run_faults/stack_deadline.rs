@@ -61,6 +61,32 @@ fn a_rolling_update_is_under_its_pause_time_however_long_it_has_run() {
 }
 
 #[test]
+fn a_batch_that_begins_after_run_does_is_followed_from_then_on() {
+    let aws = Aws::start();
+    let template = aws
+        .state()
+        .template
+        .replace("PauseTime: PT20M", "PauseTime: PT18S");
+    aws.state().template = template;
+    aws.state().stack_status = "UPDATE_IN_PROGRESS".into();
+    set_event(
+        &aws,
+        "Terminating instance(s) [i-0]; replacing with 1 new instance(s).",
+        60,
+    );
+    let mut run = aws.spawn(NEVER_READY);
+    run.wait_for_log("the PauseTime of Nodes has yet to begin");
+    set_event(
+        &aws,
+        "New instance(s) added to autoscaling group - Waiting on 1 resource signal(s)",
+        0,
+    );
+    run.wait()
+        .exits(1)
+        .says("before the PauseTime of Nodes, 18s, ends");
+}
+
+#[test]
 fn the_default_holds_where_the_stack_sets_none_and_the_log_says_why() {
     let default_because = |why: &str, prepare: &dyn Fn(&Aws)| {
         let aws = Aws::start();

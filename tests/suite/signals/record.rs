@@ -67,6 +67,8 @@ fn a_damaged_record_withholds_success_until_it_is_removed() {
                 .says(&format!("{record} is damaged"));
         }
         assert!(aws.calls(SIGNAL).is_empty());
+        aws.run("--file / --lifecycle-hook launch")
+            .signals(&["SUCCESS withheld"]);
         aws.run("--file / --id other").exits(0);
         std::fs::remove_file(aws.disk.path(&name)).unwrap();
         aws.run("--file /").exits(0).signals(&["SUCCESS accepted"]);

@@ -53,10 +53,12 @@ fn a_checkpoint_of_format_1_is_honoured() {
         "share/run.json",
         include_str!("../../cases/run-format-1.json"),
     );
-    boot.shell(
-        "systemctl stop cfn-ready; mkdir -p /run/cfn-ready; cp /share/run.json /run/cfn-ready",
-    );
-    boot.try_shell("systemctl start cfn-ready").exits(1);
+    eventually("the deadline", || {
+        boot.console().contains("the deadline is")
+    });
+    boot.shell("systemctl kill -s STOP cfn-ready; cp /share/run.json /run/cfn-ready");
+    boot.kill_agent("KILL");
+    assert_eq!(boot.agent_exit(), 1);
     assert_eq!(aws.effects(), ["stack FAILURE"]);
 }
 
@@ -105,4 +107,51 @@ fn a_restart_by_hand_is_no_crash_and_a_stop_is_final() {
     boot.shell("systemctl stop cfn-ready; test ! -e /run/cfn-ready/run.json");
     assert_eq!(boot.agent_exit(), 3);
     assert!(aws.effects().is_empty());
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn a_start_by_hand_after_a_crash_has_a_deadline_of_its_own() {
+    let (aws, image) = (Aws::start(), Image::new());
+    image.file(
+        "/etc/systemd/system/cfn-ready.service.d/slow.conf",
+        "[Service]\nRestartSec=1h",
+    );
+    let boot = image.with_agent(&aws, WAITS).boot();
+    let waits = |count| {
+        eventually("the wait", || {
+            boot.console().matches("the deadline is").count() == count
+        })
+    };
+    waits(1);
+    boot.shell("systemctl kill -s KILL cfn-ready");
+    boot.wait_for("cfn-ready", "auto-restart");
+    boot.shell("systemctl stop cfn-ready; systemctl --no-block start cfn-ready");
+    waits(2);
+    assert!(!boot.console().contains("going on at"));
+}
+
+#[test]
+#[ignore = "needs root and systemd: run `make test`"]
+fn a_crash_never_runs_the_command_twice() {
+    for (rest, logged, effect) in [
+        ("sleep 1000", "is still running", "stack FAILURE"),
+        ("true", "exited 0", "stack SUCCESS"),
+    ] {
+        let (aws, image) = (Aws::start(), Image::new());
+        image.with_agent(&aws, WAITS).file(
+            "/etc/systemd/system/cfn-ready.service.d/command.conf",
+            format!("[Service]\nExecStart=\nExecStart=/usr/bin/cfn-ready run -- sh -c 'echo ran >>/share/runs; {rest}'"),
+        );
+        let boot = image.boot();
+        eventually("the command", || {
+            let console = boot.console();
+            console.contains(logged) && console.contains("the deadline is")
+        });
+        boot.kill_agent("KILL");
+        boot.shell("touch /run/ready");
+        boot.agent_exit();
+        assert_eq!(aws.effects(), [effect]);
+        assert_eq!(image.files.read("share/runs"), "ran\n");
+    }
 }

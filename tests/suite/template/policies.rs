@@ -212,7 +212,12 @@ fn a_short_timeout_passes_if_the_role_lets_run_follow_it() {
         .grades("fault", "does not outlast cfn-ready's deadline of 10m");
 
     let other_policy = json!({"ManagedPolicyArns": ["arn:aws:iam::123456789012:policy/ours"]});
+    let mut bounded = allowing(reads(), this_stack());
+    bounded["PermissionsBoundary"] = "arn:aws:iam::123456789012:policy/boundary".into();
+    let sibling = json!({"Fn::Sub": "arn:aws:cloudformation:*:*:stack/${AWS::StackName}-db/*"});
     for (profile, role) in [
+        (own(), bounded),
+        (own(), allowing(reads(), sibling)),
         ("made-elsewhere".into(), json!({})),
         (own(), other_policy),
         (
@@ -222,6 +227,37 @@ fn a_short_timeout_passes_if_the_role_lets_run_follow_it() {
     ] {
         judge(profile, role, "").grades("not checked", "may read and follow it");
     }
+}
+
+#[test]
+fn a_grant_that_comes_too_late_or_a_hidden_timeout_is_no_pass() {
+    let template = "
+Parameters:
+  Wait: {Type: String, Default: PT5M, NoEcho: false}
+Resources:
+  Role: {Type: 'AWS::IAM::Role'}
+  Profile: {Type: 'AWS::IAM::InstanceProfile', Properties: {Roles: [!Ref Role]}}
+  Policy:
+    Type: AWS::IAM::Policy
+    Properties:
+      PolicyName: reads
+      Roles: [!Ref Role]
+      PolicyDocument: {Statement: {Effect: Allow, Action: 'cloudformation:*', Resource: '*'}}
+  Node:
+    Type: AWS::EC2::Instance
+    CreationPolicy: {ResourceSignal: {Timeout: !Ref Wait}}
+    Properties:
+      IamInstanceProfile: !Ref Profile
+      UserData:
+        Fn::Base64: |
+          #!/bin/sh
+          cfn-ready run --file /
+";
+    let with = |from, to| offline(changed(template, &[(from, to)]), "");
+    offline(template, "").exits(0).says("15s before it ends");
+    with("PolicyName: reads", "PolicyName: !Sub reads-${Node}").grades("fault", "does not outlast");
+    with("  Policy:", "  Policy:\n    DependsOn: Node").grades("fault", "does not outlast");
+    with("NoEcho: false", "NoEcho: true").grades("not checked", "NoEcho");
 }
 
 #[test]
