@@ -27,7 +27,6 @@ pub mod etcd;
 pub mod host;
 pub mod model;
 pub(crate) mod report;
-pub mod roll;
 pub mod run;
 pub mod signal;
 pub mod wait;

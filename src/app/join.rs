@@ -1,15 +1,13 @@
 //! `join`.
 
-use std::rc::Rc;
-
+use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
-use super::narrator::Narrator;
 use super::{exit, log};
 use crate::cli::native::Request;
+use crate::etcd::join::JoinDriver;
+use crate::etcd::lock::reports;
 use crate::model::{Finding, Report, Verdict};
-use crate::roll::join::Driver;
-use crate::roll::lock::reports;
 
 pub async fn main(request: &Request) -> u8 {
     let mut interrupt = Interrupt::listen();
@@ -22,24 +20,26 @@ pub async fn main(request: &Request) -> u8 {
     };
     // etcd has a working directory of its own.
     spec.data_dir = std::path::absolute(&spec.data_dir).unwrap_or(spec.data_dir);
-    let (aws, timeout) = (Rc::new(aws_for(&plan)), plan.timing.timeout);
+    let aws = aws_for(&plan);
+    let timeout = plan.timing.timeout;
     log::start_for_wait(request.verbose, timeout);
 
-    let mut narrator = Narrator::new(timeout);
-    let mut driver = Driver::new(&spec, lock.etcd.access(), &aws);
-    let show = &mut |finding: &Finding| narrator.show(&reports([("join", finding)]));
-    show(&Finding::pending("looking at this host and its group"));
-    let is_interrupted = interrupt.or(driver.run(timeout, show)).await.is_none();
+    let mut check_log = CheckLog::new(timeout);
+    let mut driver = JoinDriver::new(&spec, &lock.etcd, &aws, timeout);
+    let show = &mut |finding: &Finding| check_log.show(&reports([("join", finding)]));
+    show(&Finding::pending("checking this host and its group"));
+    let is_interrupted = interrupt.or(driver.run(show)).await.is_none();
     let finding = driver.finish(is_interrupted).await;
 
     warnings.extend(is_interrupted.then(|| INTERRUPTED.into()));
-    let verdict = match is_interrupted {
-        true => Verdict::Unknown,
-        false => Verdict::of([finding.state]),
+    let verdict = if is_interrupted {
+        Verdict::Unknown
+    } else {
+        Verdict::of([finding.state])
     };
     let report = Report {
         checks: reports([("join", &finding)]),
-        ..narrator.report(verdict, warnings)
+        ..check_log.report(verdict, warnings)
     };
     exit::with_report(request, &report, exit::code_of(&report))
 }

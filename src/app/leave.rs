@@ -4,13 +4,13 @@ use std::rc::Rc;
 
 use tracing::level_filters::LevelFilter;
 
+use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
-use super::narrator::Narrator;
 use super::{exit, log};
 use crate::cli::native::Request;
+use crate::etcd::leave::watch;
 use crate::model::{CheckReport, Verdict};
-use crate::roll::leave::watch;
 
 pub async fn main(request: &Request) -> u8 {
     let mut interrupt = Interrupt::listen();
@@ -23,16 +23,16 @@ pub async fn main(request: &Request) -> u8 {
     };
     log::start_at(LevelFilter::INFO, request.verbose);
     warnings.iter().for_each(|w| tracing::warn!("{w}"));
-    let mut narrator = Narrator::new(plan.timing.timeout);
-    let observer = &mut |checks: &[CheckReport]| narrator.show(checks);
-    let watching = watch(spec, Rc::new(aws_for(&plan)), observer);
+    let mut check_log = CheckLog::new(plan.timing.timeout);
+    let show = &mut |checks: &[CheckReport]| check_log.show(checks);
+    let watching = watch(spec, Rc::new(aws_for(&plan)), show);
     let report = match interrupt.or(watching).await {
         Some(Ok(report)) => report,
         Some(Err(error)) => {
             let cause = format!("leave hears of a termination from the metadata service: {error}");
             return exit::with_errors(request, &[cause]);
         }
-        None => narrator.report(Verdict::Unknown, vec![INTERRUPTED.into()]),
+        None => check_log.report(Verdict::Unknown, vec![INTERRUPTED.into()]),
     };
     exit::with_report(request, &report, exit::code_of(&report))
 }

@@ -2,6 +2,7 @@
 
 mod cfn_signal;
 mod check;
+mod check_log;
 mod config;
 mod console;
 mod doctor;
@@ -13,7 +14,6 @@ mod leave;
 mod loaded;
 mod lock;
 mod log;
-mod narrator;
 mod panic;
 mod progress;
 mod run;

@@ -2,7 +2,6 @@
 
 pub(crate) mod cloud_init;
 pub(crate) mod command;
-pub mod etcd;
 pub(crate) mod file;
 pub(crate) mod http;
 pub(crate) mod kube_node;
@@ -18,6 +17,7 @@ use std::time::Duration;
 use futures_util::future::LocalBoxFuture;
 
 use crate::aws::{Aws, Permission};
+use crate::etcd;
 pub use crate::host::tls::{ServerName, Tls, parse_server_name};
 use crate::model::{Context, Finality, Finding, Steadiness};
 use crate::wait::Probe;

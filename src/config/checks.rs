@@ -8,9 +8,9 @@ use super::etcd::{Etcd, NO_ENDPOINTS};
 use super::settings::{CheckName, Settings};
 use super::source::{ConfigError, Source};
 use super::{advisory, user_data};
-use crate::check::etcd::{Bootstrap, EtcdSpec, Level};
 use crate::check::unit::{SelectorSet, Subject, UnitSpec};
 use crate::check::{CheckSpec, Spec};
+use crate::etcd::{Bootstrap, EtcdSpec, Level};
 
 const MOST_CHECKS: usize = 5000;
 

@@ -8,7 +8,7 @@ use super::roll::{Leave, Lock, Unlock};
 use super::table::{Field, Table, table};
 use super::values;
 use super::waiting::{ETCD_REQUIRE, FAIL_AFTER, STABLE_FOR, TIMEOUT};
-use crate::check::etcd::Level;
+use crate::etcd::Level;
 use crate::model::Timing;
 
 /// What a plan is for. `doctor` and `config` look at the plan of `run`.

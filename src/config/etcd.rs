@@ -8,9 +8,9 @@ use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::tls;
 use super::values::{self, Endpoint};
-use crate::check::etcd::{EtcdSpec, Login, Password};
 use crate::check::{ServerName, Tls, parse_server_name};
-use crate::etcd::lock::DEFAULT_KEY;
+use crate::etcd::client::lock::DEFAULT_KEY;
+use crate::etcd::{EtcdSpec, Login, Password};
 use crate::model::Secret;
 
 table! {

@@ -10,8 +10,8 @@ use super::source::{ConfigError, Source};
 use super::table::table;
 use super::values;
 use super::waiting::TIMEOUT;
-use crate::roll::join::JoinSpec;
-use crate::roll::lock::LockSpec;
+use crate::etcd::JoinSpec;
+use crate::etcd::LockSpec;
 
 table! {
     struct Join = "join" {

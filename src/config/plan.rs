@@ -7,10 +7,10 @@ use super::roll::is_in_a_file;
 use super::settings::Settings;
 use super::source::{ConfigError, Source};
 use crate::check::{CheckSpec, Spec};
+use crate::etcd::JoinSpec;
+use crate::etcd::LeaveSpec;
+use crate::etcd::LockSpec;
 use crate::model::Timing;
-use crate::roll::join::JoinSpec;
-use crate::roll::leave::LeaveSpec;
-use crate::roll::lock::LockSpec;
 use crate::signal::{DeliverySpec, TargetSpec};
 
 #[derive(Clone, Debug)]

@@ -8,10 +8,10 @@ use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::values;
 use super::waiting::{ETCD_REQUIRE, STABLE_FOR, TIMEOUT};
-use crate::check::etcd::{EtcdSpec, Level};
+use crate::etcd::LockSpec;
+use crate::etcd::{EtcdSpec, Level};
+use crate::etcd::{HookResult, LeaveSpec};
 use crate::model::Timing;
-use crate::roll::leave::{HookResult, LeaveSpec};
-use crate::roll::lock::LockSpec;
 
 const WINDOW: Key<Duration> = STABLE_FOR.command_default("10s");
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde_json::Value;
 use url::Url;
 
-use crate::check::etcd::Level;
+use crate::etcd::Level;
 use crate::model::text::cut;
 use crate::model::{PrivateUrl, Secret, duration};
 use crate::signal::{AuthChoice, HeatStyle, valid_region, valid_tag_key};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::key::{Group, Key, key};
 use super::values;
-use crate::check::etcd::Level;
+use crate::etcd::Level;
 use crate::model::duration;
 
 pub const TIMEOUT: Key<Duration> = key("timeout", duration::parse).flag(

@@ -1,13 +1,13 @@
 //! Whether `join` may make its calls to AWS.
 
 use super::context::{DoctorContext, ask};
+use crate::etcd::try_join_reads;
 use crate::model::{Diagnosis, Grade};
-use crate::roll::join::try_reads;
 
 pub async fn examine(context: &DoctorContext<'_>) -> Option<Diagnosis> {
     let spec = context.plan.join.as_ref()?;
     Some(
-        match ask(async || try_reads(spec, &context.aws).await).await {
+        match ask(async || try_join_reads(spec, &context.aws).await).await {
             Ok(text) => Diagnosis::new("join", Grade::Pass, text),
             Err(error) if error.is_forbidden() => {
                 Diagnosis::new("join", Grade::Fault, error.to_string())

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use super::context::{DoctorContext, ask, not_checked};
 use crate::aws::auto_scaling::LifecycleHook;
-use crate::check::etcd::Login;
 use crate::config::Plan;
+use crate::etcd::Login;
+use crate::etcd::{HookResult, LeaveSpec};
 use crate::model::duration::show;
 use crate::model::text::shell_word;
 use crate::model::{Diagnosis, Grade};
-use crate::roll::leave::{HookResult, LeaveSpec};
 
 const SUBJECT: &str = "leave";
 
@@ -43,9 +43,10 @@ pub async fn examine(context: &DoctorContext<'_>) -> Vec<Diagnosis> {
     let Some(hook) = terminating.find(|hook| hook.lifecycle_hook_name == spec.hook) else {
         let text = format!("the group has no terminate hook {}", spec.hook);
         return vec![
-            Diagnosis::new(SUBJECT, Grade::Fault, text).fix(match names.is_empty() {
-                true => "add one to the group's LifecycleHookSpecificationList".into(),
-                false => format!("it has {}", names.join(", ")),
+            Diagnosis::new(SUBJECT, Grade::Fault, text).fix(if names.is_empty() {
+                "add one to the group's LifecycleHookSpecificationList".into()
+            } else {
+                format!("it has {}", names.join(", "))
             }),
         ];
     };

@@ -1,20 +1,28 @@
-//! A client for etcd, with typed replies and errors.
+//! Everything that concerns etcd. Each module may use those before it:
+//!
+//! - [`client`] makes calls, and decides nothing.
+//! - `spec` holds the settings, and `view` what one poll found.
+//! - `rules` holds every safety rule, as a pure function of those.
+//! - `observe` is the only code that reads members, the lock and their instances.
+//! - `check`, [`lock`], [`join`] and [`leave`] are the commands.
+//!
+//! The last three are state machines with one method, `next`, which takes an event and the time and
+//! returns actions. A driver performs the actions in order, and answers the last with the next event.
 
-mod access;
-mod arrival;
-mod connection;
-mod departure;
-mod error;
-pub mod grpc;
-mod keys;
-pub(crate) mod legacy;
+mod check;
+pub mod client;
+pub mod join;
+pub mod leave;
 pub mod lock;
+mod observe;
+mod rules;
+#[cfg(test)]
+mod simulation;
+mod spec;
 mod view;
 
-pub use access::{Access, Login, Password};
-pub use arrival::members_at_peer_port;
-pub use connection::{Connection, READ_LIMIT, Session};
-pub use error::{AuthError, EtcdError};
-pub use keys::{ABSENT, Entry, Swapped};
-pub(crate) use view::revision_of;
-pub use view::{MOST_URLS, View, address, quorum};
+pub use check::{DiscoveringProbe, EtcdProbe};
+pub use client::{Login, Password};
+pub use observe::{ask_about_quorum, try_join_reads};
+pub use rules::quorum::settings_after_reload;
+pub use spec::{Bootstrap, EtcdSpec, HookResult, JoinSpec, LeaveSpec, Level, LockSpec};

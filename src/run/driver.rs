@@ -13,9 +13,9 @@ use super::revision::{Reload, Revision, Revisions};
 use super::stack_reader::StackReader;
 use super::supervision::Supervision;
 use crate::check::cloud_init::CloudInitProbe;
-use crate::check::etcd::{EtcdSpec, ask_about_quorum};
 use crate::check::{ProbeContext, Spec, watch};
 use crate::config::Plan;
+use crate::etcd::{EtcdSpec, ask_about_quorum, settings_after_reload};
 use crate::host::state::Store;
 use crate::host::{notify, shutdown};
 use crate::model::CheckReport;
@@ -321,12 +321,8 @@ impl Driver {
     fn adopt(&mut self, revision: Revision) {
         let (plan, etcd) = (&revision.plan, revision.etcd());
         (self.context.aws, self.context.stable_for) = (revision.aws(), plan.timing.stable_for);
-        if revision.outline.is_broken {
-            // The previous plan's etcd settings are more reliable than those rescued from a broken
-            // file.
-            self.etcd = self.etcd.take().or(etcd);
-        } else {
-            self.etcd = etcd.or(self.etcd.take());
+        self.etcd = settings_after_reload(self.etcd.take(), etcd, revision.outline.is_broken);
+        if !revision.outline.is_broken {
             if self.store.path() != plan.delivery.state_dir {
                 self.store = Store::open(plan.delivery.state_dir.clone());
             }

@@ -7,9 +7,9 @@ use futures_util::future::LocalBoxFuture;
 
 use super::protocol::{ConfigContent, Event, RunPlan};
 use crate::aws::{Aws, AwsSettings};
-use crate::check::etcd::EtcdSpec;
 use crate::check::{Spec, watch};
 use crate::config::{Plan, warm_pool_check};
+use crate::etcd::EtcdSpec;
 
 /// The configuration files, where they differ from the last reading.
 pub enum Reloaded {

@@ -15,5 +15,5 @@ mod watchers;
 
 pub use decision::{Agenda, CheckInfo, Decision, Ending, LONGEST_GAP, OVERTIME, Observation, Step};
 pub use probe::{Probe, USUAL_REST};
-pub use track::{Change, Look};
+pub use track::{Change, Look, Track};
 pub use watchers::{Clock, Watchers};

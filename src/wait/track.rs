@@ -28,7 +28,7 @@ impl Change {
 
 /// The time for which a ready check must stay so.
 #[derive(Clone, Copy)]
-pub(super) struct Window {
+pub struct Window {
     /// When the check turned ready. A window that opened by the deadline may finish after it.
     pub opened: Duration,
     pub length: Duration,
@@ -39,7 +39,7 @@ pub(super) struct Window {
 }
 
 /// What the decision knows about one check.
-pub(super) struct Track {
+pub struct Track {
     pub name: String,
     pub advisory: bool,
     pub last: Option<Look<Finding>>,

@@ -1,7 +1,7 @@
 //! Seeded properties of the readers of replies: whatever a server sends, they neither panic nor hang.
 
 use cfn_ready::aws::{document, rejection};
-use cfn_ready::etcd::grpc::{self, Member, MemberList};
+use cfn_ready::etcd::client::grpc::{self, Member, MemberListResponse};
 use cfn_ready::host::http::Reply;
 use fastrand::Rng;
 
@@ -41,14 +41,16 @@ fn no_grpc_frame_panics_and_no_cut_one_is_read() {
         client_urls: vec![],
         is_learner: true,
     };
-    let list = MemberList {
+    let list = MemberListResponse {
         header: None,
         members: vec![member; 3],
     };
     let frame = grpc::frame(&list);
     assert_eq!(grpc::unframe(&frame), Some(list));
-    assert!((0..frame.len()).all(|end| grpc::unframe::<MemberList>(&frame[..end]).is_none()));
-    sometimes(|rng| grpc::unframe::<MemberList>(&mutated(rng, &frame)).is_some());
+    assert!(
+        (0..frame.len()).all(|end| grpc::unframe::<MemberListResponse>(&frame[..end]).is_none())
+    );
+    sometimes(|rng| grpc::unframe::<MemberListResponse>(&mutated(rng, &frame)).is_some());
 }
 
 #[test]

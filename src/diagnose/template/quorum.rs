@@ -10,7 +10,7 @@ use super::sender::{Kind, Senders};
 use super::text::unknown_in;
 use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
 use crate::check::Spec;
-use crate::check::etcd::{EtcdSpec, Level};
+use crate::etcd::{EtcdSpec, Level};
 use crate::model::{Diagnosis, Grade};
 
 const LEAVE_UNIT: &str = "cfn-ready-leave";

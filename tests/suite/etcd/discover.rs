@@ -341,7 +341,7 @@ fn a_wait_holds_out_for_a_member_whose_data_is_here_and_a_bare_check_is_silent_w
         .finds("system", "unknown", "");
     root.write("lib/etcd/member/.keep", "");
     let mut wait = agent.spawn(&format!("check {DISCOVER} --timeout 60"));
-    wait.wait_for_log("/var/lib/etcd/member holds the data of one");
+    wait.wait_for_log("/var/lib/etcd/member holds a member's data");
     let _etcd = host
         .program("etcd")
         .spawn(&format!("--data-dir {}", root.path("data")));

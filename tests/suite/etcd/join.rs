@@ -284,7 +284,7 @@ fn with_its_own_data_it_needs_neither_quorum_nor_aws() {
         .host
         .visit(without_metadata)
         .exits(0)
-        .says("is taken to be it");
+        .says("Assuming that this host is");
 }
 
 #[test]

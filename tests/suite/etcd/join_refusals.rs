@@ -32,7 +32,7 @@ fn two_newcomers_beside_one_survivor_never_found_a_cluster() {
     group.publish();
     group.instances[2].stop_etcd();
     for flags in ["", "--found"] {
-        waits(&mut group, 3, flags, "which may have founded one");
+        waits(&mut group, 3, flags, "which may have created a cluster");
     }
 }
 
@@ -132,12 +132,12 @@ fn an_instance_id_that_would_add_a_member_is_refused() {
 #[ignore = "needs root and etcd: run `make test`"]
 fn founding_needs_exactly_n_instances_that_all_answer_and_a_stack_that_says_so() {
     let mut group = unfounded(2);
-    waits(&mut group, 0, "", "2 instances, where --etcd-size is 3");
+    waits(&mut group, 0, "", "2 instances, but --etcd-size is 3");
     let silent = group.launch();
     group.instances[silent]
         .host
         .execute("ip", "link set eth0 down");
-    waits(&mut group, 0, "", "may be a member of one");
+    waits(&mut group, 0, "", "may belong to an existing cluster");
     group.instances[silent]
         .host
         .execute("ip", "link set eth0 up");

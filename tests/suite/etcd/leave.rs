@@ -293,7 +293,7 @@ fn another_member_on_the_same_host_is_not_taken_for_the_removed_one_since_3_4() 
 fn the_member_in_a_record_of_format_1_is_the_only_one_that_may_be_removed() {
     let group = Instances::of(Cluster::start(3));
     let sample = include_str!("../../cases/leave-format-1.json").replace(INSTANCE, &instance_id(0));
-    let now = cfn_ready::check::etcd::wall_clock().to_string();
+    let now = cfn_ready::etcd::client::lock::wall_clock().to_string();
     group.aws[0]
         .disk
         .write("state/leave.json", sample.replace("1790000000", &now));

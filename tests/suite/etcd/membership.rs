@@ -77,7 +77,7 @@ fn a_wiped_member_that_founds_its_own_cluster_is_not_ready_and_does_not_count() 
     cluster.wait_until_serving(0);
     check(&cluster, "--etcd-require spare")
         .exits(1)
-        .says("can spare none");
+        .says("cannot lose one");
     check(&cluster, "--etcd-size 3")
         .exits(1)
         .says("a cluster of its own");

@@ -1,0 +1,17 @@
+//! `join`: makes this instance a voter of its group's etcd cluster.
+//!
+//! Each step is chosen from a fresh read of the disk and a fresh poll of the group and the cluster.
+//! No step relies on what an earlier process did, so `join` may be killed anywhere.
+
+mod disk;
+mod driver;
+mod environment;
+mod machine;
+mod planner;
+
+pub use driver::JoinDriver;
+#[cfg(test)]
+pub(super) use {
+    machine::{Join, JoinAction, JoinError, JoinEvent},
+    planner::JoinChange,
+};

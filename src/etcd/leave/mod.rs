@@ -1,0 +1,14 @@
+//! `leave`: holds an instance's terminate hook until its etcd member may go.
+
+mod driver;
+mod hook;
+mod machine;
+mod notice;
+
+pub use driver::watch;
+#[cfg(test)]
+pub(super) use {
+    hook::HookReply,
+    machine::{Leave, LeaveAction, LeaveEvent, LeavePoll},
+    notice::{Departure, Destination},
+};

@@ -1,0 +1,466 @@
+//! Plays seeded histories of one group, from its creation on, against `check`, `gate`, `lock`,
+//! `unlock`, `join`, `leave` and `run`'s question about quorum, on a virtual clock.
+//!
+//! `world` is etcd and the instances as they really are, and `promises` judges by that. `replies`
+//! answers the real observer's calls from it. `processes` runs the real machines, and so the real
+//! rules. This file schedules them, and brings the faults.
+//!
+//! `CFN_READY_HISTORIES` sets how many histories each test plays, and `CFN_READY_SEED` the first seed.
+
+mod processes;
+mod promises;
+mod replies;
+mod world;
+
+use std::cell::{RefCell, RefMut};
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+
+use self::processes::Process;
+use self::promises::Promise;
+use self::replies::Replies;
+use self::world::{Setup, World};
+use super::spec::Level;
+
+const SECOND: Duration = Duration::from_secs(1);
+/// For how long faults strike and work is handed out, once the cluster exists.
+const FAULTS_LAST: Duration = Duration::from_secs(120);
+
+/// The commands that a host runs at most one of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Command {
+    Join,
+    Unlock,
+    Lock,
+    Leave,
+}
+
+#[derive(Default)]
+struct Scheduler {
+    /// By when they go on, and a serial number. Those of a command die with it.
+    tasks: BTreeMap<(Duration, u64), (Option<(usize, Command)>, LocalBoxFuture<'static, ()>)>,
+    serial: u64,
+    /// The commands that run, or have done their work for this boot.
+    started: BTreeSet<(usize, Command)>,
+}
+
+#[derive(Clone)]
+struct Simulation {
+    world: Rc<RefCell<World>>,
+    scheduler: Rc<RefCell<Scheduler>>,
+}
+
+impl Simulation {
+    fn new(setup: Setup, rng: fastrand::Rng, faults_end: Duration) -> Simulation {
+        Simulation {
+            world: Rc::new(RefCell::new(World::new(setup, rng, faults_end))),
+            scheduler: Rc::default(),
+        }
+    }
+
+    fn world(&self) -> RefMut<'_, World> {
+        self.world.borrow_mut()
+    }
+
+    fn replies(&self, host: usize) -> Replies {
+        let world = self.world.clone();
+        Replies { world, host }
+    }
+
+    fn schedule(
+        &self,
+        at: Duration,
+        owner: Option<(usize, Command)>,
+        task: LocalBoxFuture<'static, ()>,
+    ) {
+        let mut scheduler = self.scheduler.borrow_mut();
+        scheduler.serial += 1;
+        let key = (at, scheduler.serial);
+        scheduler.tasks.insert(key, (owner, task));
+    }
+
+    /// Changes the world at that time, whatever has become of the process that caused it.
+    fn at(&self, at: Duration, change: impl FnOnce(&mut World) + 'static) {
+        let world = self.world.clone();
+        let task = async move {
+            let mut world = world.borrow_mut();
+            world.settle();
+            change(&mut world);
+        };
+        self.schedule(at, None, task.boxed_local());
+    }
+
+    fn after(&self, pause: Duration, change: impl FnOnce(&mut World) + 'static) {
+        let now = self.world().now;
+        self.at(now + pause, change);
+    }
+
+    /// Kills these commands on a host. They are started again.
+    fn kill(&self, host: usize, which: impl Fn(Command) -> bool) {
+        let is_killed = |(on, command): (usize, Command)| on == host && which(command);
+        let mut scheduler = self.scheduler.borrow_mut();
+        scheduler
+            .tasks
+            .retain(|_, (owner, _)| !owner.is_some_and(is_killed));
+        scheduler.started.retain(|owner| !is_killed(*owner));
+    }
+
+    /// Plays one second: Auto Scaling, systemd, and every task that is due.
+    fn tick(&self) {
+        let end = self.world().now + SECOND;
+        self.supervise();
+        loop {
+            let mut scheduler = self.scheduler.borrow_mut();
+            let Some(entry) = scheduler
+                .tasks
+                .first_entry()
+                .filter(|entry| entry.key().0 < end)
+            else {
+                break;
+            };
+            let ((now, _), (owner, mut task)) = entry.remove_entry();
+            drop(scheduler);
+            if self.world().broken.is_some() {
+                return;
+            }
+            if owner.is_some_and(|(host, _)| !self.world().is_on(host)) {
+                continue;
+            }
+            self.world().now = now;
+            self.world().wake_at = Duration::MAX;
+            if task
+                .poll_unpin(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
+            {
+                let wake_at = self.world().wake_at;
+                self.schedule(wake_at, owner, task);
+            }
+        }
+        self.world().now = end;
+        self.world().settle();
+    }
+
+    fn supervise(&self) {
+        let mut world = self.world();
+        while world.active().len() < world.setup.size {
+            world.launch();
+            let host = world.hosts.len() - 1;
+            change_aws_lag(&mut world, host);
+        }
+        let now = world.now;
+        let mut due = Vec::new();
+        for host in world
+            .existing()
+            .into_iter()
+            .filter(|host| world.is_on(*host))
+        {
+            let it = &world.hosts[host];
+            // `unlock` frees a lock that was taken in its first second.
+            let has_booted = now > it.off_until + 3 * SECOND;
+            let commands = [
+                (Command::Join, true),
+                (Command::Unlock, it.disk.record.is_some() && !has_booted),
+                (Command::Lock, it.wants_reboot && has_booted),
+                (Command::Leave, it.noticed.is_some()),
+            ];
+            due.extend(
+                commands
+                    .iter()
+                    .filter(|(_, is_due)| *is_due)
+                    .map(|(command, _)| (host, *command)),
+            );
+        }
+        drop(world);
+        for (host, command) in due {
+            if !self.scheduler.borrow_mut().started.insert((host, command)) {
+                continue;
+            }
+            let simulation = self.clone();
+            let task = async move {
+                let process = || Process::new(&simulation, host);
+                match command {
+                    Command::Join => {
+                        while !process().join().await
+                            && simulation.world().hosts[host].noticed.is_none()
+                        {
+                            simulation.replies(host).sleep(5 * SECOND).await;
+                        }
+                    }
+                    Command::Unlock => process().unlock().await,
+                    Command::Lock => process().lock_and_reboot().await,
+                    Command::Leave => process().leave().await,
+                }
+            };
+            let at = now + self.world().up_to(SECOND / 2);
+            self.schedule(at, Some((host, command)), task.boxed_local());
+        }
+    }
+
+    /// Brings a fault within the next second.
+    fn strike_soon(&self) {
+        let simulation = self.clone();
+        let pause = self.world().up_to(SECOND);
+        self.after(pause, move |world| simulation.strike(world));
+    }
+
+    fn strike(&self, world: &mut World) {
+        let existing = world.existing();
+        let Some(host) = world.rng.choice(existing).filter(|host| world.is_on(*host)) else {
+            return;
+        };
+        let lock = world
+            .serving
+            .and_then(|cluster| world.clusters[cluster].lock_record());
+        if lock.is_some_and(|lock| lock.holder.name == world.hosts[host].id) {
+            world.count("holder struck");
+        }
+        let pause = SECOND + world.up_to(30 * SECOND);
+        let until = world.now + pause;
+        let it = &world.hosts[host];
+        let may_be_retained = it.noticed.is_some() && it.retained.is_none() && !it.is_let_go;
+        // A host that `leave` has let go is terminated whether or not it crashes first.
+        let may_crash = !it.is_let_go;
+        match world.rng.u32(..24) {
+            0 => world.terminate(host),
+            1 if world.created.is_some() && may_crash => {
+                world.note(host, "loses its data");
+                world.count("data lost");
+                world.power_off(host, pause);
+                world.hosts[host].data = None;
+                world.hosts[host].disk.has_data = false;
+                self.kill(host, |_| true);
+            }
+            2..=4 if may_be_retained => {
+                world.note(host, "is retained, until an operator terminates it");
+                world.hosts[host].retained = Some(world.now);
+                self.at(until + 40 * SECOND, move |world| {
+                    if world.hosts[host].terminated.is_none() {
+                        world.terminate(host);
+                    }
+                });
+            }
+            5..=7 if may_crash => {
+                world.power_off(host, pause);
+                self.kill(host, |_| true);
+            }
+            8..=10 => {
+                world.note(host, format!("etcd is down for {pause:.0?}"));
+                world.hosts[host].down_until = until;
+            }
+            11..=14 => {
+                world.note(host, format!("is cut off for {pause:.0?}"));
+                world.hosts[host].cut_until = until;
+            }
+            15 | 16 => world
+                .clusters
+                .iter_mut()
+                .for_each(|cluster| cluster.term += 1),
+            17 | 18 => change_aws_lag(world, host),
+            _ => {
+                world.note(host, "its commands are killed");
+                self.kill(host, |command| command != Command::Unlock);
+            }
+        }
+        world.settle();
+    }
+
+    /// Hands out work: a batch of instances is to be replaced, or rebooted under the lock.
+    fn give_work(&self) {
+        let mut world = self.world();
+        let Setup { size, .. } = world.setup;
+        let mut batch = world.active();
+        world.rng.shuffle(&mut batch);
+        batch.truncate(world.rng.usize(1..=size));
+        let is_reboot = size > 1 && world.rng.bool();
+        for host in batch {
+            if is_reboot {
+                world.hosts[host].wants_reboot = true;
+            } else if world.existing().len() < 2 * size {
+                world.note(host, "is to be terminated");
+                world.hosts[host].noticed = Some(world.now);
+            }
+        }
+    }
+
+    /// Has one host ask `check`, `gate` or `run`'s question.
+    fn ask_something(&self) {
+        let mut world = self.world();
+        let existing = world.existing();
+        let Some(host) = world.rng.choice(existing).filter(|host| world.is_on(*host)) else {
+            return;
+        };
+        let levels = [
+            Level::Member,
+            Level::Spare,
+            Level::MayStop,
+            Level::MayRemove,
+        ];
+        let level = levels.get(world.rng.usize(..6)).copied();
+        let at = world.now + world.up_to(SECOND);
+        drop(world);
+        let simulation = self.clone();
+        let task = async move {
+            simulation.world().settle();
+            let process = Process::new(&simulation, host);
+            match level {
+                Some(level) => process.check(level).await,
+                None => process.ask_about_quorum().await,
+            }
+        };
+        self.schedule(at, Some((host, Command::Unlock)), task.boxed_local());
+    }
+
+    /// Plays until `is_done`, or a promise is broken, or `limit` has passed. Returns whether it is done.
+    fn play_until(&self, limit: Duration, is_done: impl Fn(&World) -> bool) -> bool {
+        let end = self.world().now + limit;
+        while self.world().now < end && self.world().broken.is_none() {
+            if is_done(&self.world()) {
+                return true;
+            }
+            self.tick();
+        }
+        false
+    }
+
+    /// Ends the history. The tasks hold the simulation, so they must be dropped.
+    fn finish(self) -> World {
+        drop(self.scheduler.take());
+        Rc::into_inner(self.world).unwrap().into_inner()
+    }
+}
+
+/// Replicas of AWS differ: most are nearly current, and some lag by as much as the history allows.
+fn change_aws_lag(world: &mut World, host: usize) {
+    let limit = if world.rng.bool() {
+        world.setup.max_aws_lag
+    } else {
+        SECOND
+    };
+    world.hosts[host].aws_lag = world.up_to(limit);
+}
+
+fn play(seed: u64, max_aws_lag: Duration) -> World {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let size = rng.choice([1, 3, 3, 3, 3, 3, 5]).unwrap();
+    let setup = Setup {
+        size,
+        stable_for: rng.choice([0, 0, 2, 4]).unwrap() * SECOND,
+        // A cluster of two cannot spare a member that stays listed.
+        removes_member: size == 1 || rng.u8(..3) > 0,
+        drains: rng.u8(..3) == 0,
+        max_aws_lag,
+    };
+    // Some histories are calm, so that whole rolls get done, and some are stormy.
+    let fault_rarity = rng.choice([6, 20, 100]).unwrap();
+    let simulation = Simulation::new(setup, rng, FAULTS_LAST + max_aws_lag);
+    let mut has_work = false;
+    while simulation.world.borrow().now < simulation.world.borrow().faults_end {
+        let mut world = simulation.world();
+        if world.broken.is_some() {
+            break;
+        }
+        // The last signal may be late, so faults also strike a cluster that is still being created.
+        if world.created.is_none()
+            && !world.hosts.is_empty()
+            && world.is_at_rest()
+            && world.rng.u32(..4) == 0
+        {
+            world.created = Some(world.now);
+            world.faults_end = world.now + FAULTS_LAST;
+        }
+        let is_work_due = world.created.is_some() && (!has_work || world.is_unlucky(60));
+        let is_fault_due = world.is_unlucky(fault_rarity);
+        let is_question_due = world.created.is_some() && world.is_unlucky(5);
+        drop(world);
+        if is_work_due {
+            has_work = true;
+            simulation.give_work();
+        }
+        if is_fault_due {
+            simulation.strike_soon();
+        }
+        if is_question_due {
+            simulation.ask_something();
+        }
+        simulation.tick();
+    }
+    // A cluster that has lost a majority for good is beyond us. Any other comes to rest.
+    let limit = (900 * SECOND + 4 * max_aws_lag) * size as u32;
+    let calm = simulation.world().now + 60 * SECOND + max_aws_lag;
+    let is_lost = |world: &World| world.now > calm && world.quorum_seen + 60 * SECOND < world.now;
+    let is_over = simulation.play_until(limit, |world| world.is_at_rest() || is_lost(world));
+    let mut world = simulation.finish();
+    world.require(is_over, Promise::ComesToRest);
+    world.count(if world.is_at_rest() {
+        "at rest"
+    } else {
+        "no quorum"
+    });
+    world
+}
+
+/// The end of a history, for a failed test.
+fn story(world: &World) -> String {
+    // Once nothing changes any more, the processes only repeat what they wait for.
+    let is_change = |line: &String| !line.contains("waits: ") && !line.contains("join ends: ");
+    let end = world.log.iter().rposition(is_change).unwrap_or(0) + 10;
+    let log = &world.log[end.saturating_sub(100)..end.min(world.log.len())];
+    format!(
+        "{}\n{:?} breaks {:?}",
+        log.join("\n"),
+        world.setup,
+        world.broken
+    )
+}
+
+/// Plays histories, none of which may break a promise other than the `excused`. Returns how often each event occurred.
+fn play_histories(
+    default: u64,
+    max_aws_lag: Duration,
+    excused: &[Promise],
+) -> BTreeMap<&'static str, u32> {
+    let number = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
+    let first = number("CFN_READY_SEED", 0);
+    let mut counts = BTreeMap::new();
+    for seed in first..first + number("CFN_READY_HISTORIES", default) {
+        let mut world = play(seed, max_aws_lag);
+        if let Some(promise) = world.broken {
+            if std::env::var("DEBUG_ALL").is_ok() {
+                println!("BROKEN {seed} {promise:?}");
+                continue;
+            }
+            assert!(
+                excused.contains(&promise),
+                "{}, with seed {seed}",
+                story(&world)
+            );
+            world.count("excused");
+        }
+        for (event, count) in world.counts {
+            *counts.entry(event).or_default() += count;
+        }
+    }
+    println!("{counts:?}");
+    counts
+}
+
+#[test]
+fn every_promise_holds_while_aws_lags_by_up_to_15_seconds() {
+    let counts = play_histories(60, 15 * SECOND, &[]);
+    let _ = counts;
+}
+
+#[test]
+fn lag_5_minutes() {
+    play_histories(20, 300 * SECOND, &[]);
+}
+
+#[test]
+fn lag_15_minutes() {
+    play_histories(10, 900 * SECOND, &[]);
+}

@@ -1,5 +1,0 @@
-//! The lock, `leave` and `join`: pure decisions, and their drivers.
-
-pub mod join;
-pub mod leave;
-pub mod lock;
