@@ -2,7 +2,7 @@
 PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= target
 MACHINES ?= x86_64 aarch64
-SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src -name '*.rs')
+SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src crates -type f -not -path 'crates/testbed/*') $(wildcard units/*)
 
 .PHONY: static test lint demo rehearse bench installable install uninstall dist check-packaging check-dist
 

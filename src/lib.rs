@@ -18,15 +18,9 @@
 )]
 
 pub mod app;
-pub mod aws;
 pub mod check;
 pub mod cli;
 pub mod config;
 pub(crate) mod diagnose;
-pub mod etcd;
-pub mod host;
-pub mod model;
 pub(crate) mod report;
 pub mod run;
-pub mod signal;
-pub mod wait;

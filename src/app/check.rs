@@ -3,16 +3,18 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use base::wait::{Decision, Ending, Step};
+use base::{Evidence, Format, Report, Verdict};
+use checks::unit::{Systemd, quote_journal};
+use host::watchers::Clock;
+
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{Loaded, aws_for};
 use super::progress::{Progress, STOPPING, misuse};
 use super::{exit, log};
-use crate::check::unit::{Systemd, quote_journal};
-use crate::check::{ProbeContext, watch};
+use crate::check::{self, ProbeContext};
 use crate::cli::native::Request;
 use crate::config::Plan;
-use crate::model::{Evidence, Format, Report, Verdict};
-use crate::wait::{Clock, Decision, Ending, Step};
 
 pub async fn main(request: &Request) -> u8 {
     // Until the signal handlers are in place, SIGTERM ends a read that hangs.
@@ -30,7 +32,7 @@ pub async fn main(request: &Request) -> u8 {
     let clock = Clock::start();
     let mut decision = Decision::new(
         plan.timing,
-        plan.checks.iter().map(watch::info),
+        plan.checks.iter().map(check::info),
         Duration::ZERO,
         plan.timing.timeout,
     );
@@ -73,7 +75,7 @@ async fn wait(plan: &Plan, decision: &mut Decision, clock: Clock) -> Ending {
         aws: Rc::new(aws_for(plan)),
         stable_for: plan.timing.stable_for,
     };
-    let mut watchers = watch::start(&plan.checks, &context, clock, Duration::ZERO);
+    let mut watchers = check::start_polling(&plan.checks, &context, clock, Duration::ZERO);
     let mut progress = Progress::new();
     loop {
         let agenda = match decision.step() {

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use base::{CheckReport, Report, State, Verdict};
 use tokio::time::Instant;
 
 use super::progress::Progress;
-use crate::model::{CheckReport, Report, State, Verdict};
 
 /// Logs each change of a check, and keeps the last state of all for the report.
 pub struct CheckLog {

@@ -1,10 +1,11 @@
 //! `config`: the merged configuration, with each value's source.
 
+use base::Format;
+use base::text::printable;
+
 use super::loaded::Loaded;
 use super::{console, exit};
 use crate::cli::native::Request;
-use crate::model::Format;
-use crate::model::text::printable;
 
 pub async fn main(request: &Request) -> u8 {
     let loaded = Loaded::first(request).await;

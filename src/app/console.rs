@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
-
 use std::time::Duration;
 
+use base::text::printable;
+use host::variable;
+
 use super::stream::Stream;
-use crate::host::variable;
-use crate::model::text::printable;
 use crate::report::Style;
 
 static STDOUT: Stream = Stream::new(|| Box::new(io::stdout()));

@@ -1,18 +1,17 @@
 //! `doctor`: would `run` work here? It takes `run`'s flags, asks only what changes nothing, and sends no signal.
 
+use base::duration::show;
+use base::text::count;
+use base::{Diagnosis, Format, Grade};
 use tokio::time::Instant;
 use tracing::level_filters::LevelFilter;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
-use super::loaded::NO_CHECKS;
-use super::loaded::{Loaded, aws_for};
+use super::loaded::{Loaded, NO_CHECKS, aws_for};
 use super::{console, exit, log, template};
 use crate::cli::native::Request;
 use crate::config::Plan;
 use crate::diagnose;
-use crate::model::duration::show;
-use crate::model::text::count;
-use crate::model::{Diagnosis, Format, Grade};
 use crate::report::{diagnoses_as_report, diagnoses_as_text, render_with};
 
 pub async fn main(request: &Request) -> u8 {
@@ -31,9 +30,7 @@ pub async fn main(request: &Request) -> u8 {
     let mut diagnoses = configuration(&loaded, &plan);
     let mut policy = None;
     if let Ok(plan) = &plan {
-        let Some((found, needed)) = interrupt
-            .or(diagnose::examine(plan, aws_for(plan), template::read_call))
-            .await
+        let Some((found, needed)) = interrupt.or(diagnose::examine(plan, aws_for(plan))).await
         else {
             console::error(INTERRUPTED);
             return exit::UNKNOWN;

@@ -2,11 +2,12 @@
 
 use std::time::{Duration, SystemTime};
 
+use base::{CheckReport, Finding, Format, Outcome, Report, Verdict};
+use host::files::write_atomically;
+use host::{blocking, describe};
+
 use super::console;
 use crate::cli::native::{Request, Verb};
-use crate::host::files::write_atomically;
-use crate::host::{blocking, describe};
-use crate::model::{CheckReport, Finding, Format, Outcome, Report, Verdict};
 use crate::report::{self, NAGIOS_UNKNOWN, Question, Style, nagios_code};
 
 pub const YES: u8 = 0;

@@ -1,15 +1,15 @@
 //! `explain`: why did the stack's last failed operation fail? It runs anywhere, and only reads.
 
+use aws::signal::region_of_arn;
+use aws::{Api, AwsError, AwsSettings};
+use base::explanation::Conclusion;
 use tracing::level_filters::LevelFilter;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::{console, exit, log};
-use crate::aws::{Api, AwsError, AwsSettings};
 use crate::cli::explain::Options;
 use crate::diagnose;
-use crate::model::explanation::Conclusion;
 use crate::report::{explanation_as_json, explanation_as_text};
-use crate::signal::region_of_arn;
 
 pub async fn main(options: &Options) -> u8 {
     log::start_at(LevelFilter::ERROR, options.verbose);

@@ -1,13 +1,14 @@
 //! `join`.
 
+use base::{Finding, Report, Verdict};
+use etcd::join::JoinDriver;
+use etcd::lock::reports;
+
 use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::Request;
-use crate::etcd::join::JoinDriver;
-use crate::etcd::lock::reports;
-use crate::model::{Finding, Report, Verdict};
 
 pub async fn main(request: &Request) -> u8 {
     let mut interrupt = Interrupt::listen();

@@ -2,6 +2,8 @@
 
 use std::rc::Rc;
 
+use base::{CheckReport, Verdict};
+use etcd::leave::watch;
 use tracing::level_filters::LevelFilter;
 
 use super::check_log::CheckLog;
@@ -9,8 +11,6 @@ use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::Request;
-use crate::etcd::leave::watch;
-use crate::model::{CheckReport, Verdict};
 
 pub async fn main(request: &Request) -> u8 {
     let mut interrupt = Interrupt::listen();

@@ -3,14 +3,15 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use aws::{Aws, AwsSettings};
+use host::drop_ins::Search;
+use host::files::read_text;
+use host::{blocking, describe, variable};
+
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::{console, exit};
-use crate::aws::{Aws, AwsSettings};
 use crate::cli::native::Request;
 use crate::config::{self, ConfigError, File, Plan, Settings, Source};
-use crate::host::drop_ins::Search;
-use crate::host::files::read_text;
-use crate::host::{blocking, describe, variable};
 
 /// The texts of the files. Only [`Loaded::read`] touches the file system, so only it can hang.
 #[derive(Clone, PartialEq, Eq)]

@@ -6,21 +6,22 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
+use base::duration::show;
+use base::{CheckReport, Finding, Format, Timing, Verdict};
+use etcd::client::lock::LockStage;
+use etcd::lock::{
+    Acquire, LockDriver, LockMachine, LockPurpose, LockRequest, LockUsageError, Release,
+    UnlockReason, reports,
+};
+use etcd::{Level, LockSpec};
+use host::describe;
+use host::script::{Script, Tail};
+
 use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::{Request, Verb};
-use crate::etcd::client::lock::LockStage;
-use crate::etcd::lock::{
-    Acquire, LockDriver, LockMachine, LockPurpose, LockRequest, LockUsageError, Release,
-    UnlockReason, reports,
-};
-use crate::etcd::{Level, LockSpec};
-use crate::host::describe;
-use crate::host::script::{Script, Tail};
-use crate::model::duration::show;
-use crate::model::{CheckReport, Finding, Format, Timing, Verdict};
 
 pub async fn main(request: &Request) -> u8 {
     let mut interrupt = Interrupt::listen();

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use base::text::{cut, printable};
+use host::variable;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::filter::{Targets, filter_fn};
@@ -11,8 +13,6 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::console;
-use crate::host::variable;
-use crate::model::text::{cut, printable};
 
 /// Starts the log at this level, unless `CFN_READY_LOG`, or else `RUST_LOG`, sets another for this program.
 pub(crate) fn start(level: LevelFilter) {

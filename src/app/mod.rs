@@ -28,7 +28,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 
 use crate::cli::native::{Verb, asks_for_nagios};
-use crate::cli::{self, Invocation, Stop};
+use crate::cli::{self, Invocation, Stop, UsageError};
 use crate::report::NAGIOS_UNKNOWN;
 
 /// How long to wait at exit for stdout and stderr to be read, in commands that must end promptly.
@@ -47,13 +47,13 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
             console::print(&text);
             exit::YES
         }
-        Err(Stop::Usage(text)) if asks_for_nagios(&arguments) => {
+        Err(Stop::Usage(UsageError { message: text, .. })) if asks_for_nagios(&arguments) => {
             console::complain(&text);
             let cause = text.lines().next().unwrap_or_default().replace('|', "/");
             console::print(&format!("UNKNOWN - {cause}\n"));
             NAGIOS_UNKNOWN
         }
-        Err(Stop::Usage(text)) => {
+        Err(Stop::Usage(UsageError { message: text, .. })) => {
             console::complain(&text);
             exit::USAGE
         }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use crate::model::text::printable;
+use base::text::printable;
 
 /// Makes a panic on any thread print its message and place, and abort the process. A unit can tell
 /// an abort from a verdict, and start the program again.

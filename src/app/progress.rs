@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
+use base::duration::show;
+use base::{CheckReport, Finality, Report};
+use host::{notify, variable};
 use tokio::time::{Instant, sleep_until};
 
 use super::console;
-use crate::host::{notify, variable};
-use crate::model::duration::show;
-use crate::model::{CheckReport, Finality, Report};
 use crate::report::{Style, live_view};
 
 pub const STOPPING: &str = "the system is shutting down";

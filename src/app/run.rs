@@ -3,7 +3,11 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use base::{Format, Report};
+use checks::script::ScriptSpec;
+use checks::unit::quote_journal;
 use futures_util::FutureExt;
+use host::notify;
 use tokio::time::timeout;
 use tracing::level_filters::LevelFilter;
 
@@ -11,12 +15,8 @@ use super::interrupt::{INTERRUPTED, Interrupt, was_terminated};
 use super::loaded::{Loaded, RunConfig};
 use super::progress::{Progress, STOPPING, misuse};
 use super::{console, exit, log, user_data};
-use crate::check::script::ScriptSpec;
-use crate::check::unit::quote_journal;
 use crate::cli::native::Request;
 use crate::config::Plan;
-use crate::host::notify;
-use crate::model::{Format, Report};
 use crate::run::{Driver, End, Event, Reloaded, ScriptProgress, Summary, Supervision};
 
 /// Why `run` has ended without a report.

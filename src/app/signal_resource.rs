@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
+use aws::signal::{AuthChoice, StackSpec, Target, TargetSpec, one_shot};
+use aws::{Aws, AwsError, AwsSettings};
+use base::text::printable;
+use base::{PrivateUrl, Signal, Status};
+use host::http::Route;
+use host::tls::Tls;
 use tracing::level_filters::LevelFilter;
 
 use super::{console, log};
-use crate::aws::{Aws, AwsError, AwsSettings};
 use crate::cli::aws_cli::Options;
-use crate::host::http::Route;
-use crate::host::tls::Tls;
-use crate::model::text::printable;
-use crate::model::{PrivateUrl, Signal, Status};
-use crate::signal::{AuthChoice, StackSpec, Target, TargetSpec, one_shot};
 
 pub async fn main(options: &Options) -> u8 {
     log::start_at(LevelFilter::WARN, options.debug);

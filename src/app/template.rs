@@ -1,20 +1,21 @@
-//! `doctor --template`: reads the file, and lends `diagnose` the parsers of our command lines.
+//! `doctor --template`: reads the file.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::time::Duration;
 
+use base::text::nearest;
+use base::{Diagnosis, Grade};
+use host::yaml::{LARGEST, YamlError};
+use host::{blocking, describe, files};
+use template::document::Document;
+use template::evaluate::Parameters;
+
 use super::loaded::Loaded;
-use crate::cli::native::{Request, Verb};
+use crate::cli::native::Request;
 use crate::cli::template::TemplateRequest;
-use crate::cli::{self, Invocation, Stop};
-use crate::diagnose::template::{Call, Document, Image, Parameters, judge_file};
-use crate::host::yaml::{LARGEST, YamlError};
-use crate::host::{blocking, describe, files};
-use crate::model::text::nearest;
-use crate::model::{Diagnosis, Grade, Status};
+use crate::diagnose::template::{Image, judge_file};
 
 /// The template may come through a pipe from a program that takes its time, such as `cdk synth`.
 const READ_LIMIT: Duration = Duration::from_secs(600);
@@ -64,7 +65,6 @@ pub fn examine(
         &parameters,
         template.resource.as_deref(),
         &image,
-        read_call,
     ))
 }
 
@@ -119,37 +119,5 @@ fn parameters(template: &TemplateRequest, document: &Document) -> Result<Paramet
         values: template.parameters.iter().cloned().collect(),
         use_defaults: true,
         hides_no_echo: false,
-    })
-}
-
-/// Parses a command line from user data, exactly as the binary would if it were run with it.
-pub fn read_call(words: &[String]) -> Result<Call, String> {
-    let arguments: Vec<OsString> = words.iter().map(OsString::from).collect();
-    Ok(match cli::parse(&arguments) {
-        Ok(Invocation::CfnSignal(options)) => Call::CfnSignal {
-            is_failure: options.status() == Status::Failure,
-            has_endpoint: options.url.is_some(),
-            handle: options.handle.map(|handle| handle.expose().into()),
-            stack: options.stack,
-            resource: options.resource,
-            region: options.region,
-        },
-        Ok(Invocation::SignalResource(options)) => Call::SignalResource {
-            is_failure: options.status == Status::Failure.as_str(),
-            stack: options.stack,
-            resource: options.resource,
-        },
-        Ok(Invocation::Native(request)) if request.verb == Verb::Run => Call::Run {
-            flags: request.flags,
-            config: request.config,
-        },
-        Ok(_) | Err(Stop::Info(_)) => Call::Other,
-        Err(Stop::Usage(message)) => {
-            let cause = message
-                .split_once("error: ")
-                .map_or("it has no command", |(_, cause)| cause);
-            let sentences = cause.split("\n\n").next().unwrap_or_default();
-            return Err(sentences.split_whitespace().collect::<Vec<_>>().join(" "));
-        }
     })
 }

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use base::{Lifecycle, Outcome, Report, SignalReport, Status};
+use checks::unit::USER_DATA_UNIT;
+use host::probe::Probe;
 use tokio::time::timeout;
 
 use crate::check::Spec;
-use crate::check::unit::USER_DATA_UNIT;
-use crate::model::{Lifecycle, Outcome, Report, SignalReport, Status};
 use crate::run::Driver;
-use crate::wait::Probe;
 
 /// Whoever has sent SIGTERM is waiting.
 const LAST_LOOK_LIMIT: Duration = Duration::from_secs(3);

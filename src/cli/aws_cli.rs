@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 
-use super::stop::Stop;
+use super::Stop;
 
 const AFTER_FLAGS: &str = "\
 It sends the signal at once. It makes no check, and reads no configuration.
@@ -84,8 +84,7 @@ pub(super) fn command() -> Command {
 
 pub(super) fn options(matches: &ArgMatches) -> Result<Options, Stop> {
     let given = |name| matches.get_one::<String>(name).cloned();
-    let required =
-        |name| given(name).ok_or_else(|| Stop::Usage(format!("error: --{name} is required")));
+    let required = |name| given(name).ok_or_else(|| Stop::usage(format!("--{name} is required")));
     let optional = |name| given(name).filter(|value| !value.is_empty());
     Ok(Options {
         stack: required("stack-name")?,

@@ -1,8 +1,9 @@
 //! cfn-signal's command line, parsed by the rules of Python's optparse.
 
-use super::stop::{Stop, VERSION};
-use crate::model::text::cut;
-use crate::model::{Secret, Status};
+use base::text::cut;
+use base::{Secret, Status};
+
+use super::{Stop, VERSION};
 
 pub const HELP: &str = "\
 Usage: cfn-signal [options] [WaitConditionHandle URL]
@@ -149,9 +150,10 @@ impl Options {
 }
 
 fn refuse(cause: String) -> Stop {
-    Stop::Usage(format!(
+    let message = format!(
         "Usage: cfn-signal [options] [WaitConditionHandle URL]\n\ncfn-signal: error: {cause}"
-    ))
+    );
+    Stop::Usage(super::UsageError { cause, message })
 }
 
 /// Whether a number is zero, or `None` if optparse would not take it. Its first characters choose the base, and

@@ -5,15 +5,68 @@ pub mod cfn_signal;
 pub(crate) mod explain;
 mod help;
 pub mod native;
-mod stop;
 pub(crate) mod template;
 
 use std::ffi::OsString;
 use std::path::Path;
 
-pub use stop::Stop;
+use base::text::printable;
+use clap::error::ContextKind;
 
-use crate::model::text::printable;
+pub const VERSION: &str = concat!("cfn-ready ", env!("CARGO_PKG_VERSION"));
+
+/// A command line that is answered without doing anything.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Help or the version.
+    Info(String),
+    Usage(UsageError),
+}
+
+/// What is wrong with a command line.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct UsageError {
+    /// The cause alone, on one line.
+    pub cause: String,
+    /// The cause with the usage and the hints that go with it.
+    pub message: String,
+}
+
+impl Stop {
+    fn usage(cause: impl Into<String>) -> Stop {
+        let cause = cause.into();
+        Stop::Usage(UsageError {
+            message: format!("error: {cause}"),
+            cause,
+        })
+    }
+}
+
+impl From<clap::Error> for Stop {
+    fn from(error: clap::Error) -> Stop {
+        if !error.use_stderr() {
+            return Stop::Info(error.to_string());
+        }
+        let kind = error.kind().as_str().unwrap_or("no command was given");
+        let offenders = [
+            ContextKind::InvalidSubcommand,
+            ContextKind::InvalidArg,
+            ContextKind::InvalidValue,
+        ];
+        let offenders = offenders.into_iter().filter_map(|kind| error.get(kind));
+        let mut parts = vec![kind.to_owned()];
+        parts.extend(
+            offenders
+                .map(ToString::to_string)
+                .filter(|word| !word.is_empty()),
+        );
+        Stop::Usage(UsageError {
+            cause: parts.join(": "),
+            message: error.to_string(),
+        })
+    }
+}
 
 pub enum Invocation {
     Native(native::Request),
@@ -47,7 +100,10 @@ pub fn parse(arguments: &[OsString]) -> Result<Invocation, Stop> {
         _ => parse_with_clap(arguments),
     };
     parsed.map_err(|stop| match stop {
-        Stop::Usage(message) => Stop::Usage(without_secrets(message, rest)),
+        Stop::Usage(error) => Stop::Usage(UsageError {
+            cause: without_secrets(error.cause, rest),
+            message: without_secrets(error.message, rest),
+        }),
         info => info,
     })
 }
@@ -56,7 +112,7 @@ fn parse_with_clap(arguments: &[OsString]) -> Result<Invocation, Stop> {
     let matches = native::matches(arguments)?;
     let (name, matches) = matches
         .subcommand()
-        .ok_or_else(|| Stop::Usage("error: no command".into()))?;
+        .ok_or_else(|| Stop::usage("no command"))?;
     match native::Verb::named(name) {
         Some(verb) => native::request(verb, matches).map(Invocation::Native),
         None if name == explain::NAME => Ok(Invocation::Explain(explain::options(matches))),

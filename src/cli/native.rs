@@ -4,15 +4,14 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::Format;
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 
-use super::aws_cli;
 use super::help::{self, Help};
-use super::stop::Stop;
 use super::template::{self, TemplateRequest};
+use super::{Stop, aws_cli};
 use crate::config::{FlagSet, KeyFlag, Purpose, Settings};
-use crate::model::Format;
 
 /// A command that reads the configuration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -190,19 +189,13 @@ fn command_with_flags_of(is_wanted: &dyn Fn(&str) -> bool) -> Command {
 pub(super) fn matches(arguments: &[OsString]) -> Result<ArgMatches, Stop> {
     // Building every command's flags would take a twentieth of a signal's whole time.
     let command = command_with_flags_of(&|name| arguments.iter().any(|argument| argument == name));
-    let matches = command.try_get_matches_from(arguments).map_err(|error| {
-        if error.use_stderr() {
-            Stop::Usage(error.to_string())
-        } else {
-            Stop::Info(error.to_string())
-        }
-    })?;
+    let matches = command.try_get_matches_from(arguments)?;
     // `-- $UNSET` must not pass for a command that has succeeded.
     let has_no_script = matches
         .subcommand_matches("run")
         .is_some_and(|run| !run.contains_id(SCRIPT));
     if has_no_script && arguments.last().is_some_and(|word| word == "--") {
-        return Err(Stop::Usage("error: no command follows `--`".into()));
+        return Err(Stop::usage("no command follows `--`"));
     }
     Ok(matches)
 }
@@ -227,7 +220,7 @@ pub(super) fn request(verb: Verb, matches: &ArgMatches) -> Result<Request, Stop>
     };
     let flags = set
         .read(&as_setting)
-        .map_err(|error| Stop::Usage(format!("error: {error}")))?;
+        .map_err(|error| Stop::usage(error.to_string()))?;
     let script = matches.try_get_many(SCRIPT).ok().flatten();
     let flags = flags.with_script(script.into_iter().flatten().cloned().collect());
     let format = matches

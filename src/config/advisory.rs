@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use base::text::{excerpt, nearest};
+use checks::unit::Selector;
 use glob::Pattern;
 
 use super::source::{ConfigError, Source};
 use super::table::Field;
 use super::values::is_not;
 use crate::check::CheckSpec;
-use crate::check::unit::Selector;
-use crate::model::text::{excerpt, nearest};
 
 /// Each pattern is tried on every check, so their number needs a limit.
 const MOST_PATTERNS: usize = 1000;

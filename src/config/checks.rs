@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use checks::unit::{SelectorSet, Subject, UnitSpec};
+use etcd::{Bootstrap, EtcdSpec, Level};
+
 use super::commands::Purpose;
 use super::etcd::{Etcd, NO_ENDPOINTS};
 use super::settings::{CheckName, Settings};
 use super::source::{ConfigError, Source};
 use super::{advisory, user_data};
-use crate::check::unit::{SelectorSet, Subject, UnitSpec};
 use crate::check::{CheckSpec, Spec};
-use crate::etcd::{Bootstrap, EtcdSpec, Level};
 
 const MOST_CHECKS: usize = 5000;
 

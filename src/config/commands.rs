@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
+use base::Timing;
+use etcd::Level;
+
 use super::join::Join;
 use super::key::{Group, key};
 use super::roll::{Leave, Lock, Unlock};
 use super::table::{Field, Table, table};
 use super::values;
 use super::waiting::{ETCD_REQUIRE, FAIL_AFTER, STABLE_FOR, TIMEOUT};
-use crate::etcd::Level;
-use crate::model::Timing;
 
 /// What a plan is for. `doctor` and `config` look at the plan of `run`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use etcd::EtcdSpec;
+
 use super::commands::Purpose;
 use super::settings::Settings;
 use super::source::ConfigError;
 use super::table::Table;
 use crate::check::{CheckSpec, Spec};
-use crate::etcd::EtcdSpec;
 
 /// How long a check that nobody has asked for waits for an exec plugin, or for the API server.
 const UNASKED_LIMIT: Duration = Duration::from_secs(4);

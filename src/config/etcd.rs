@@ -3,15 +3,16 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use base::Secret;
+use etcd::client::lock::DEFAULT_KEY;
+use etcd::{EtcdSpec, Login, Password};
+use host::tls::{ServerName, Tls, parse_server_name};
+
 use super::key::{Group, key, path, switch};
 use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::tls;
 use super::values::{self, Endpoint};
-use crate::check::{ServerName, Tls, parse_server_name};
-use crate::etcd::client::lock::DEFAULT_KEY;
-use crate::etcd::{EtcdSpec, Login, Password};
-use crate::model::Secret;
 
 table! {
     struct Etcd = "etcd" {

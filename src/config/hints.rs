@@ -1,8 +1,9 @@
 //! Guesses at what a broken line was meant to say.
 
+use base::text::{cut, nearest};
+
 use super::settings::{Settings, TableId};
 use super::table::Table;
-use crate::model::text::{cut, nearest};
 
 /// What to add to the TOML parser's message, from the line that it stopped at.
 pub fn for_syntax_error(line: &str) -> &'static str {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use etcd::{JoinSpec, LockSpec};
 use url::Url;
 
 use super::key::{Group, key, path, switch};
@@ -10,8 +11,6 @@ use super::source::{ConfigError, Source};
 use super::table::table;
 use super::values;
 use super::waiting::TIMEOUT;
-use crate::etcd::JoinSpec;
-use crate::etcd::LockSpec;
 
 table! {
     struct Join = "join" {

@@ -8,18 +8,20 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base::{PrivateUrl, Secret};
+use checks::command::CommandSpec;
+use checks::file::FileSpec;
+use checks::http::HttpSpec;
+use checks::target_group::TargetGroupSpec;
+use checks::tcp::TcpSpec;
+use host::tls::{ServerName, Tls, parse_server_name};
+
 use super::key::{Group, key, path, switch};
 use super::kube_node::KubeNode;
 use super::source::{ConfigError, Source};
 use super::table::{Field, SingleCheck, Table, table};
 use super::{tls, values};
-use crate::check::command::CommandSpec;
-use crate::check::file::FileSpec;
-use crate::check::http::HttpSpec;
-use crate::check::target_group::TargetGroupSpec;
-use crate::check::tcp::TcpSpec;
-use crate::check::{CheckSpec, ServerName, Spec, Tls, parse_server_name};
-use crate::model::{PrivateUrl, Secret};
+use crate::check::{CheckSpec, Spec};
 
 /// Makes an empty table of each kind. Reports list the checks in this order.
 pub const KINDS: &[fn() -> Box<dyn CheckTable>] = &[

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use checks::kube_node::{KubeNodeSpec, STARTUP_TAINTS};
+
 use super::key::{Group, key, path, switch};
 use super::source::ConfigError;
 use super::table::{SingleCheck, table};
 use super::values::{self, is_not};
-use crate::check::kube_node::{KubeNodeSpec, STARTUP_TAINTS};
 use crate::check::{CheckSpec, Spec};
 
 const NAME: &str = "kube-node";

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use base::text::{printable, printable_json};
 use serde_json::{Value, json};
 
 use super::key::Repeat;
 use super::settings::{CheckName, Settings};
 use super::source::Source;
 use super::table::{Entry, Slot};
-use crate::model::text::{printable, printable_json};
 
 /// JSON's strings are TOML's too.
 fn literal(value: &Value) -> String {

@@ -1,17 +1,15 @@
 //! The one validated plan that a command carries out.
 
-use super::checks;
+use aws::signal::{DeliverySpec, TargetSpec};
+use base::Timing;
+use etcd::{JoinSpec, LeaveSpec, LockSpec};
+
 use super::commands::Purpose;
-use super::discover;
 use super::roll::is_in_a_file;
 use super::settings::Settings;
 use super::source::{ConfigError, Source};
+use super::{checks, discover};
 use crate::check::{CheckSpec, Spec};
-use crate::etcd::JoinSpec;
-use crate::etcd::LeaveSpec;
-use crate::etcd::LockSpec;
-use crate::model::Timing;
-use crate::signal::{DeliverySpec, TargetSpec};
 
 #[derive(Clone, Debug)]
 pub struct Plan {

@@ -3,15 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base::Timing;
+use etcd::{EtcdSpec, HookResult, LeaveSpec, Level, LockSpec};
+
 use super::key::{Group, Key, key, switch};
 use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::values;
 use super::waiting::{ETCD_REQUIRE, STABLE_FOR, TIMEOUT};
-use crate::etcd::LockSpec;
-use crate::etcd::{EtcdSpec, Level};
-use crate::etcd::{HookResult, LeaveSpec};
-use crate::model::Timing;
 
 const WINDOW: Key<Duration> = STABLE_FOR.command_default("10s");
 

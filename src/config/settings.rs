@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use aws::signal::{Caller, TargetSpec};
+use checks::script::ScriptSpec;
+
 use super::commands::Commands;
 use super::etcd::Etcd;
 use super::kinds::{CheckTable, KINDS, SingleChecks};
@@ -10,8 +13,6 @@ use super::signal::Signal;
 use super::source::ConfigError;
 use super::table::Table;
 use super::top::Top;
-use crate::check::script::ScriptSpec;
-use crate::signal::{Caller, TargetSpec};
 
 /// Tells a check from the others of its kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,15 +4,16 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use aws::signal::{
+    AuthChoice, DeliverySpec, HandleSpec, HeatSpec, HeatStyle, HookSpec, StackSpec, TargetSpec,
+    region_of_arn,
+};
+use base::duration;
+
 use super::key::{Group, key, path, switch};
 use super::source::ConfigError;
 use super::table::{Table, table};
 use super::values;
-use crate::model::duration;
-use crate::signal::{
-    AuthChoice, DeliverySpec, HandleSpec, HeatSpec, HeatStyle, HookSpec, StackSpec, TargetSpec,
-    region_of_arn,
-};
 
 table! {
     struct Signal = "signal" {

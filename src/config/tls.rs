@@ -2,9 +2,10 @@
 
 use std::path::PathBuf;
 
+use host::tls::Tls;
+
 use super::source::{ConfigError, Source};
 use super::table::Field;
-use crate::check::Tls;
 
 /// The TLS settings of a table's `cacert`, `cert` and `key`.
 pub fn from_files(

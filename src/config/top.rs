@@ -1,10 +1,11 @@
 //! The keys above every table.
 
+use checks::unit::Selector;
+
 use super::advisory::Advisory;
 use super::key::{Group, key, switch};
 use super::table::table;
 use super::values;
-use crate::check::unit::Selector;
 
 table! {
     struct Top = "" {

@@ -3,11 +3,12 @@
 use std::sync::LazyLock;
 use std::time::Instant;
 
+use base::Timing;
+use checks::cloud_init::{CloudInitSpec, Demand, FailureMemory};
+
 use super::commands::Purpose;
 use super::settings::Settings;
-use crate::check::cloud_init::{CloudInitSpec, Demand, FailureMemory};
 use crate::check::{CheckSpec, Spec};
-use crate::model::Timing;
 
 const NAME: &str = "cloud-init";
 

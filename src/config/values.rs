@@ -4,13 +4,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use aws::signal::{AuthChoice, HeatStyle, valid_tag_key};
+use aws::valid_region;
+use base::text::cut;
+use base::{PrivateUrl, Secret, duration};
+use etcd::Level;
 use serde_json::Value;
 use url::Url;
-
-use crate::etcd::Level;
-use crate::model::text::cut;
-use crate::model::{PrivateUrl, Secret, duration};
-use crate::signal::{AuthChoice, HeatStyle, valid_region, valid_tag_key};
 
 type Parsed<T> = Result<T, String>;
 

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use base::duration;
+use etcd::Level;
+
 use super::key::{Group, Key, key};
 use super::values;
-use crate::etcd::Level;
-use crate::model::duration;
 
 pub const TIMEOUT: Key<Duration> = key("timeout", duration::parse).flag(
     Group::Waiting,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use aws::signal::{AuthChoice, TargetSpec};
+use aws::{AwsError, Credentials, Permission, Scope, Service};
+use base::duration::show;
+use base::{Diagnosis, Grade};
+use host::http::Failure;
+
 use super::context::{DoctorContext, found};
-use crate::aws::{AwsError, Credentials, Permission, Scope, Service};
-use crate::host::http::Failure;
-use crate::model::duration::show;
-use crate::model::{Diagnosis, Grade};
-use crate::signal::{AuthChoice, TargetSpec};
 
 /// AWS refuses a signature that is older than 5 to 15 minutes, by service.
 const REFUSED_SKEW: Duration = Duration::from_secs(300);

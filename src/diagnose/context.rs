@@ -3,16 +3,14 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::template::ReadCall;
-use crate::aws::{Aws, AwsError, ErrorKind, Found, Permission};
+use aws::signal::{DEADLINE_ACTIONS, TargetSpec, failure_tag, one_shot};
+use aws::{Aws, AwsError, ErrorKind, Found, Permission};
+use base::{Diagnosis, Grade};
+
 use crate::config::Plan;
-use crate::model::{Diagnosis, Grade};
-use crate::signal::{DEADLINE_ACTIONS, TargetSpec, failure_tag, one_shot};
 
 pub struct DoctorContext<'a> {
     pub plan: &'a Plan,
-    /// Parses the command lines in a template's user data.
-    pub read_call: ReadCall,
     pub aws: Rc<Aws>,
 }
 

@@ -1,8 +1,9 @@
 //! Whether `join` may make its calls to AWS.
 
+use base::{Diagnosis, Grade};
+use etcd::try_join_reads;
+
 use super::context::{DoctorContext, ask};
-use crate::etcd::try_join_reads;
-use crate::model::{Diagnosis, Grade};
 
 pub async fn examine(context: &DoctorContext<'_>) -> Option<Diagnosis> {
     let spec = context.plan.join.as_ref()?;

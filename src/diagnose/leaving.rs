@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
+use aws::auto_scaling::LifecycleHook;
+use base::duration::show;
+use base::text::shell_word;
+use base::{Diagnosis, Grade};
+use etcd::{HookResult, LeaveSpec, Login};
+
 use super::context::{DoctorContext, ask, not_checked};
-use crate::aws::auto_scaling::LifecycleHook;
 use crate::config::Plan;
-use crate::etcd::Login;
-use crate::etcd::{HookResult, LeaveSpec};
-use crate::model::duration::show;
-use crate::model::text::shell_word;
-use crate::model::{Diagnosis, Grade};
 
 const SUBJECT: &str = "leave";
 

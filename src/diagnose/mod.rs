@@ -19,19 +19,15 @@ pub(crate) use explain::explain;
 pub use leaving::etcd_role;
 pub use policy::Policy;
 
-use crate::aws::Aws;
+use aws::Aws;
+use base::Diagnosis;
+
 use crate::config::Plan;
-use crate::model::Diagnosis;
 
 /// Whether `run` would work here under this plan, and the least IAM policy that it needs.
-pub(crate) async fn examine(
-    plan: &Plan,
-    aws: Aws,
-    read_call: template::ReadCall,
-) -> (Vec<Diagnosis>, Option<Policy>) {
+pub(crate) async fn examine(plan: &Plan, aws: Aws) -> (Vec<Diagnosis>, Option<Policy>) {
     let context = context::DoctorContext {
         plan,
-        read_call,
         aws: Rc::new(aws),
     };
     let outside = async {

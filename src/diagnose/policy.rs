@@ -1,10 +1,10 @@
 //! The least IAM policy with which `run` works under this plan.
 
+use aws::{Aws, AwsError, Found, Origin, Permission, Scope, partition};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::context::DoctorContext;
-use crate::aws::{Aws, AwsError, Found, Origin, Permission, Scope, partition};
 
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]

@@ -1,11 +1,14 @@
 //! A stack target: its names, whether the resource exists, and whether its template waits for a signal.
 
+use aws::signal::{AuthChoice, StackSpec, Target};
+use aws::{Auth, AwsError, ErrorKind};
+use base::{Diagnosis, Grade};
+use checks::unit::Systemd;
+use template::document::Document;
+use template::evaluate::Parameters;
+
 use super::context::{DoctorContext, ask, found, not_checked};
-use super::template::{Document, Instance, Parameters, judge_on_instance};
-use crate::aws::{Auth, AwsError, ErrorKind};
-use crate::check::unit::Systemd;
-use crate::model::{Diagnosis, Grade};
-use crate::signal::{AuthChoice, StackSpec, Target};
+use super::template::{Instance, judge_on_instance};
 
 const RESOURCE_ACTION: &str = "cloudformation:DescribeStackResource";
 const TEMPLATE_ACTION: &str = "cloudformation:GetTemplate";
@@ -154,5 +157,5 @@ async fn template(context: &DoctorContext<'_>, stack: &str, resource: &str) -> V
         may_read_stack,
         is_leave_running: leave.is_ok_and(|unit| unit.is_active()),
     };
-    judge_on_instance(&document, parameters, &instance, context.read_call)
+    judge_on_instance(&document, parameters, &instance)
 }

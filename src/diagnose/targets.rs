@@ -2,17 +2,19 @@
 
 use std::time::Duration;
 
+use aws::load_balancing::TargetHealth;
+use aws::signal::{Address, HandleSpec, HookSpec, Ledger, Target, TargetSpec};
+use aws::{AwsError, REQUEST_LIMIT};
+use base::{Diagnosis, Grade, State};
+use checks::{kube_node, target_group};
+use host::http::Request;
+use host::state::Store;
+use host::tls::Tls;
+
 use super::context::{DoctorContext, ask, found, not_checked};
 use super::template::hook_outlasts;
 use super::{expiry, stack};
-use crate::aws::load_balancing::TargetHealth;
-use crate::aws::{AwsError, REQUEST_LIMIT};
-use crate::check::{Spec, kube_node, target_group};
-use crate::host::http::Request;
-use crate::host::state::Store;
-use crate::host::tls::Tls;
-use crate::model::{Diagnosis, Grade, State};
-use crate::signal::{Address, HandleSpec, HookSpec, Ledger, Target, TargetSpec};
+use crate::check::Spec;
 
 pub async fn examine(context: &DoctorContext<'_>, is_reachable: bool) -> Vec<Diagnosis> {
     let mut diagnoses = Vec::new();

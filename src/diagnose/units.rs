@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use crate::check::Spec;
-use crate::check::unit::{
+use base::text::count;
+use base::{Diagnosis, Grade};
+use checks::unit::{
     AGENT_UNIT, ReadError, Selector, Subject, Systemd, Unit, UnitSpec, Units, load_fault,
 };
+
+use crate::check::Spec;
 use crate::config::Plan;
-use crate::model::text::count;
-use crate::model::{Diagnosis, Grade};
 
 /// Diagnoses the plan's units, and the agent's own.
 pub(crate) async fn examine(plan: &Plan) -> Vec<Diagnosis> {

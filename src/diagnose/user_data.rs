@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use base::{Diagnosis, Grade};
+use checks::cloud_init::{Demand, absence};
+use host::blocking;
+use host::files::read_text;
+
 use crate::check::Spec;
-use crate::check::cloud_init::{Demand, absence};
 use crate::config::Plan;
-use crate::host::blocking;
-use crate::host::files::read_text;
-use crate::model::{Diagnosis, Grade};
 
 /// Where cloud-init keeps this instance's scripts and `runcmd`, decoded. Only root may read them.
 const SCRIPTS: &str = "/var/lib/cloud/instance/scripts";

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use base::text::count;
+use base::{CheckReport, Diagnosis, Finding, Grade, Report, Verdict};
+
 use super::layout::{Page, Style, Tone, width_of};
-use crate::model::text::count;
-use crate::model::{CheckReport, Diagnosis, Finding, Grade, Report, Verdict};
 
 /// Turns each diagnosis into a check, for the formats that programs read. A repeated subject is numbered.
 pub(crate) fn diagnoses_as_report(diagnoses: &[Diagnosis], elapsed: Duration) -> Report {

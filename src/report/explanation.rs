@@ -1,12 +1,10 @@
 //! `explain`'s report, as text and as JSON.
 
+use base::explanation::{CauseSource, Conclusion, Explanation, FailedInstance, ResourceFailure};
+use base::text::{count, printable_json};
 use serde::Serialize;
 
 use super::layout::{Page, Style, Tone};
-use crate::model::explanation::{
-    CauseSource, Conclusion, Explanation, FailedInstance, ResourceFailure,
-};
-use crate::model::text::{count, printable_json};
 
 /// Where the words start, after each line's label.
 const MARGIN: usize = 10;

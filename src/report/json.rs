@@ -1,10 +1,9 @@
 //! The JSON report, on one line. Fields are only ever added.
 
+use base::text::printable_json;
+use base::{CheckReport, MemberRow, Report, SignalReport, UnitRow};
 use serde::Serialize;
 use serde_json::{Map, Value};
-
-use crate::model::text::printable_json;
-use crate::model::{CheckReport, MemberRow, Report, SignalReport, UnitRow};
 
 #[derive(Serialize)]
 struct Document<'a> {

@@ -1,11 +1,10 @@
 //! Lines for a terminal: colour, columns and wrapping.
 
 use anstyle::AnsiColor;
+use base::State;
+use base::text::printable;
 use textwrap::core::Word;
 use textwrap::{Options, WordSeparator, WordSplitter};
-
-use crate::model::State;
-use crate::model::text::printable;
 
 /// What the output can show.
 #[derive(Clone, Copy, Debug, Default)]

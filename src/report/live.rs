@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use base::CheckReport;
+use base::duration::show;
+use base::text::{count, cut, printable};
+
 use super::layout::{Page, Style, Tone, width_of};
 use super::text::{MARGIN, WIDEST_NAME, reason_column, worst_first};
-use crate::model::CheckReport;
-use crate::model::duration::show;
-use crate::model::text::{count, cut, printable};
 
 /// What is still awaited, and for how long. No line is wider than the terminal, so that all can be erased again.
 pub(crate) fn live_view(

@@ -1,9 +1,10 @@
 //! The table of etcd members in the text report.
 
+use base::duration::show;
+use base::text::{count, cut, printable};
+use base::{EtcdEvidence, MemberRow};
+
 use super::layout::{Page, Tone, width_of};
-use crate::model::duration::show;
-use crate::model::text::{count, cut, printable};
-use crate::model::{EtcdEvidence, MemberRow};
 
 /// A column's heading, and its cell for a member.
 type Cell = (&'static str, fn(&MemberRow) -> Option<String>);

@@ -20,7 +20,7 @@ pub(crate) use live::live_view;
 pub(crate) use nagios::{NAGIOS_UNKNOWN, nagios_code};
 pub(crate) use text::Question;
 
-use crate::model::{Format, Report};
+use base::{Format, Report};
 
 /// The report in one of the four formats. `now` is the time that Prometheus's gauges carry.
 pub(crate) fn render(

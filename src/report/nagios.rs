@@ -1,7 +1,7 @@
 //! A Nagios plugin's output and exit code.
 
-use crate::model::text::{count, cut, printable};
-use crate::model::{Outcome, Report, Verdict};
+use base::text::{count, cut, printable};
+use base::{Outcome, Report, Verdict};
 
 /// Nagios's exit code for no verdict, and also for bad arguments.
 pub(crate) const NAGIOS_UNKNOWN: u8 = 3;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::SystemTime;
 
-use crate::model::text::printable;
-use crate::model::{CheckReport, MemberRow, Report, State, Verdict};
+use base::text::printable;
+use base::{CheckReport, MemberRow, Report, State, Verdict};
 
 struct Metrics(String);
 

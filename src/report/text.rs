@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use base::duration::show;
+use base::text::{count, cut};
+use base::{CheckReport, Outcome, Report, SignalReport, State, UnitGroup, Verdict};
+
 use super::layout::{Page, Style, Tone, width_of};
 use super::members::write_members;
-use crate::model::duration::show;
-use crate::model::text::{count, cut};
-use crate::model::{CheckReport, Outcome, Report, SignalReport, State, UnitGroup, Verdict};
 
 /// Where names and evidence start, after the state.
 pub(super) const MARGIN: usize = 9;

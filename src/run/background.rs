@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use super::lifecycle::{self};
+use base::duration::show;
+
+use super::lifecycle;
 use super::protocol::{Action, LogLevel};
 use super::state::{PROGRESS_INTERVAL, Phase, State};
-use crate::model::duration::show;
 
 const HEARTBEAT_REPEAT: Duration = Duration::from_secs(10);
 

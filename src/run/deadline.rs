@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
+use base::duration::show;
+use base::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
 use serde::{Deserialize, Serialize};
 
 use super::question::Question;
-use crate::model::duration::show;
-use crate::model::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
 
 /// Checks that are ready at once need no deadline, and so cost no calls.
 const FIRST_READ_AFTER: Duration = Duration::from_millis(500);

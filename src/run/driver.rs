@@ -3,24 +3,24 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use aws::signal::{Target, failure_tag};
+use base::CheckReport;
+use checks::cloud_init::CloudInitProbe;
+use etcd::{EtcdSpec, ask_about_quorum, settings_after_reload};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use host::state::Store;
+use host::watchers::{Clock, Watchers};
+use host::{notify, shutdown};
 
 use super::machine::Machine;
 use super::protocol::{Action, Event, LogLevel, ReadPurpose, Summary};
 use super::revision::{Reload, Revision, Revisions};
 use super::stack_reader::StackReader;
 use super::supervision::Supervision;
-use crate::check::cloud_init::CloudInitProbe;
-use crate::check::{ProbeContext, Spec, watch};
+use crate::check::{self, ProbeContext, Spec};
 use crate::config::Plan;
-use crate::etcd::{EtcdSpec, ask_about_quorum, settings_after_reload};
-use crate::host::state::Store;
-use crate::host::{notify, shutdown};
-use crate::model::CheckReport;
-use crate::signal::{Target, failure_tag};
-use crate::wait::{Clock, Watchers};
 
 type Tasks = FuturesUnordered<LocalBoxFuture<'static, Event>>;
 
@@ -314,7 +314,12 @@ impl Driver {
             .map(|spec| Rc::new(plan.delivery.target(spec, aws)))
             .collect();
         self.wait_tasks.clear();
-        self.watchers = Some(watch::start(&checks, &self.context, self.clock, now));
+        self.watchers = Some(check::start_polling(
+            &checks,
+            &self.context,
+            self.clock,
+            now,
+        ));
     }
 
     /// Switches to a reloaded plan.

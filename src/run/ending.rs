@@ -1,9 +1,10 @@
 //! How `run` ends, and its summary. Pure.
 
+use base::duration::show;
+use base::{Report, Status, Verdict};
+
 use super::protocol::{Action, End, LogLevel, Summary};
 use super::state::{MOST_LATE_CHANGES, Phase, Ruling, Stage, State};
-use crate::model::duration::show;
-use crate::model::{Report, Status, Verdict};
 
 impl State {
     /// Called once every target has its outcome. Ends the run, or starts waiting in the warm pool.

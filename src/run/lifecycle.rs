@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use base::Lifecycle;
+
 use super::question::Question;
-use crate::model::Lifecycle;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(2);
 

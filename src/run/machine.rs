@@ -6,16 +6,17 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use aws::signal::{Address, DeliveryError};
+use base::duration::show;
+use base::wait::Observation;
+use base::{CheckReport, Finality, QuorumAnswer};
+
 use super::deadline::{DeadlineWatch, OwnWait, StackReading};
 use super::lifecycle::LifecycleWatch;
 use super::protocol::{Action, Checkpoint, End, Event, LogLevel, ReadPurpose, RunPlan};
 use super::question::Question;
 use super::reload::ConfigWatch;
 use super::state::{MAX_CRASHES, PROGRESS_INTERVAL, Phase, Stage, State, Wait};
-use crate::model::duration::show;
-use crate::model::{CheckReport, Finality, QuorumAnswer};
-use crate::signal::{Address, DeliveryError};
-use crate::wait::Observation;
 
 pub struct Machine(State);
 

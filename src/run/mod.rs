@@ -25,6 +25,8 @@ mod revision;
 mod round;
 mod ruling;
 mod schedule;
+#[cfg(test)]
+mod simulation;
 mod stack_reader;
 mod state;
 mod supervision;

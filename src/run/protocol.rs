@@ -3,15 +3,15 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::deadline::{StackDeadline, StackReading};
-use crate::model::{
+use aws::signal::{Address, DeliveryError, TargetTraits};
+use base::wait::{Agenda, CheckInfo, Observation};
+use base::{
     Lifecycle, MemberAnswer, Memory, QuorumAnswer, Receipt, RecordKey, Report, Signal, StateChange,
     Timing,
 };
-use crate::signal::{Address, DeliveryError, TargetTraits};
-use crate::wait::{Agenda, CheckInfo, Observation};
+use serde::{Deserialize, Serialize};
+
+use super::deadline::{StackDeadline, StackReading};
 
 /// What the machine needs to know of one reading of the configuration.
 #[derive(Clone, Debug)]

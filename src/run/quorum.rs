@@ -1,8 +1,9 @@
 //! The one owner of "does etcd's quorum need this member?". Pure.
 
+use aws::signal::Ledger;
+use base::{MemberAnswer, Memory, QuorumAnswer, StateChange};
+
 use super::question::Question;
-use crate::model::{MemberAnswer, Memory, QuorumAnswer, StateChange};
-use crate::signal::Ledger;
 
 /// Keeps the evidence on whether quorum needs this member. A FAILURE gets the instance terminated,
 /// so none is sent while `objection` returns a reason.

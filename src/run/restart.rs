@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 
+use base::{Lifecycle, Outcome, SignalReport};
+
 use super::deadline::DeadlineWatch;
 use super::protocol::{ConfigContent, End, LogLevel, RunPlan};
 use super::state::{MOST_LATE_CHANGES, Phase, Stage, State, Wait};
-use crate::model::{Lifecycle, Outcome, SignalReport};
 
 impl State {
     /// Switches between the wait for a warm pool and the wait for service. A launch hook fires on

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
+use aws::{Aws, AwsSettings};
+use etcd::EtcdSpec;
 use futures_util::future::LocalBoxFuture;
 
 use super::protocol::{ConfigContent, Event, RunPlan};
-use crate::aws::{Aws, AwsSettings};
-use crate::check::{Spec, watch};
+use crate::check::{self, Spec};
 use crate::config::{Plan, warm_pool_check};
-use crate::etcd::EtcdSpec;
 
 /// The configuration files, where they differ from the last reading.
 pub enum Reloaded {
@@ -42,7 +42,7 @@ impl Revision {
             revision,
             timing: plan.timing,
             has_own_timeout: plan.has_own_timeout,
-            checks: plan.checks.iter().map(watch::info).collect(),
+            checks: plan.checks.iter().map(check::info).collect(),
             warm_pool_checks: user_data.map(|(position, _)| position).collect(),
             warm_pool_only,
             targets: plan.delivery.traits(),

@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use aws::signal::{DeliveryError, Round};
+use base::duration::show;
+use base::retry::RetryClass;
+use base::text::{cut, printable};
+use base::{Lifecycle, Outcome, Receipt, RecordKey, Report, Signal, Status};
+
 use super::protocol::{Action, LogLevel, ReadPurpose};
 use super::state::{Phase, Ruling, State};
-use crate::model::duration::show;
-use crate::model::text::{cut, printable};
-use crate::model::{Lifecycle, Outcome, Receipt, RecordKey, Report, Signal, Status};
-use crate::signal::retry::RetryClass;
-use crate::signal::{DeliveryError, Round};
 
 /// The checks are looked at again before every attempt to send, unless it is the first attempt and
 /// the verdict is at most this old. An address this recent is not resolved again either.

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use base::duration::show;
+use base::wait::{Ending, Step};
+use base::{Report, Status, Verdict};
+
 use super::protocol::{Action, End, LogLevel};
 use super::state::{MOST_LATE_CHANGES, Phase, Ruling, Stage, State, status_of};
-use crate::model::duration::show;
-use crate::model::{Report, Status, Verdict};
-use crate::wait::{Ending, Step};
 
 impl State {
     /// Keeps the ruling in step with the checks, and moves its delivery on.

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use base::duration::show;
+
 use super::protocol::LogLevel;
 use super::state::State;
-use crate::model::duration::show;
 
 /// The pause before another round, which finds out whether the shutdown was cancelled.
 const PAUSE: Duration = Duration::from_secs(2);

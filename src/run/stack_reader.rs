@@ -3,12 +3,14 @@
 use std::cell::RefCell;
 use std::time::SystemTime;
 
+use aws::cloudformation::Stack;
+use aws::signal::{DEADLINE_ACTIONS, Target};
+use aws::{Auth, Aws, AwsError};
+use base::SignalTimeouts;
+use template::evaluate::Parameters;
+use template::timeouts::signal_timeouts;
+
 use super::deadline::{ResourceInProgress, StackReading};
-use crate::aws::cloudformation::Stack;
-use crate::aws::{Auth, Aws, AwsError};
-use crate::diagnose::template::{Parameters, signal_timeouts};
-use crate::model::SignalTimeouts;
-use crate::signal::{DEADLINE_ACTIONS, Target};
 
 /// It keeps what the template says, which changes only with the stack's status.
 #[derive(Default)]

@@ -3,6 +3,10 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use aws::signal::{Delivery, Ledger, Round};
+use base::wait::Decision;
+use base::{CheckReport, Finding, Outcome, SignalReport, StateChange, Status, Verdict};
+
 use super::deadline::DeadlineWatch;
 use super::lifecycle::LifecycleWatch;
 use super::protocol::{Action, Checkpoint, End, LogLevel, ReadPurpose, RunPlan};
@@ -10,9 +14,6 @@ use super::question::Question;
 use super::quorum::QuorumGuard;
 use super::reload::ConfigWatch;
 use super::upkeep::Upkeep;
-use crate::model::{CheckReport, Finding, Outcome, SignalReport, StateChange, Status, Verdict};
-use crate::signal::{Delivery, Ledger, Round};
-use crate::wait::Decision;
 
 /// How often the log says what is awaited, since the stack's own timeout may come before ours.
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);

@@ -4,13 +4,13 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
+use checks::unit::{AGENT_UNIT, Systemd};
+use host::state::{RUN_DIRECTORY, Store};
+use host::watchers::Clock;
+use host::{switch, variable};
 use serde::{Deserialize, Serialize};
 
 use super::protocol::Checkpoint;
-use crate::check::unit::{AGENT_UNIT, Systemd};
-use crate::host::state::{RUN_DIRECTORY, Store};
-use crate::host::{switch, variable};
-use crate::wait::Clock;
 
 const FILE: &str = "run.json";
 const BUS_LIMIT: Duration = Duration::from_secs(1);

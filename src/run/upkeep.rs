@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use aws::signal::DeliveryError;
+use base::retry::RetryClass;
+
 use super::question::Question;
-use crate::signal::DeliveryError;
-use crate::signal::retry::RetryClass;
 
 const FIRST_RESOLVE_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_RESOLVE_PAUSE: Duration = Duration::from_secs(15);

@@ -5,8 +5,7 @@ use std::os::unix::fs::symlink;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-
-use crate::world::{
+use testbed::{
     Agent, Aws, Lan, Pki, Ran, Reply, Scratch, Server, closed_port, eventually, require_isolation,
 };
 
@@ -369,7 +368,7 @@ fn a_signal_during_the_wait_sends_and_records_nothing() {
 
 #[test]
 fn https_on_a_plain_port_suggests_http() {
-    crate::world::isolate();
+    testbed::isolate();
     let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let server = std::thread::spawn(move || {

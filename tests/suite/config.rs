@@ -1,6 +1,6 @@
 //! Configuration files, flags and their errors.
 
-use crate::world::{Agent, Aws, Ran, Scratch};
+use testbed::{Agent, Aws, Ran, Scratch};
 
 const CLEAN: &str = include_str!("../cases/config.toml");
 
@@ -411,7 +411,7 @@ fn a_configuration_from_a_pipe_is_read_once() {
     let script = "printf '[file.root]\\npath = \"/\"' | \"$0\" \"$@\" --config /dev/stdin";
     let piped = aws
         .agent()
-        .through(["sh", "-c", script, crate::world::binary().to_str().unwrap()]);
+        .through(["sh", "-c", script, testbed::binary().to_str().unwrap()]);
     piped
         .run(&aws.run_line(""))
         .exits(0)
@@ -421,7 +421,7 @@ fn a_configuration_from_a_pipe_is_read_once() {
 #[test]
 fn a_file_that_is_mended_before_its_failure_arrives_is_obeyed() {
     let aws = Aws::start();
-    aws.always("SignalResource", [crate::world::Reply::text(503, "")]);
+    aws.always("SignalResource", [testbed::Reply::text(503, "")]);
     let mut run = aws.spawn(&format!(
         "--config {}",
         aws.disk.write("c.toml", "[file.root]\npa")

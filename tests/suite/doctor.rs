@@ -1,9 +1,8 @@
 //! `doctor` names the cause, and changes nothing. Its findings on units are tested on real systemd.
 
 use serde_json::{Value, json};
-
-use crate::world::aws::TARGET_GROUP;
-use crate::world::{Agent, Aws, Pki, Ran, Reply, Server, closed_port};
+use testbed::aws::TARGET_GROUP;
+use testbed::{Agent, Aws, Pki, Ran, Reply, Server, closed_port};
 
 fn examine(aws: &Aws, agent: Agent, flags: &str) -> Ran {
     let ran = agent.json(&format!(

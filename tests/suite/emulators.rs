@@ -1,13 +1,12 @@
 //! Against stand-ins that others wrote, so that the mock and the binary cannot share a mistake.
 
-use cfn_ready::aws::Service;
+use aws::Service;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
+use testbed::aws::{GroupInstance, INSTANCE, TARGET_GROUP};
+use testbed::{Agent, Aws, Emulator, Scratch, eventually, repository, tool};
 
-use crate::world::aws::{GroupInstance, INSTANCE, TARGET_GROUP};
-use crate::world::{Agent, Aws, Emulator, Scratch, eventually, repository, tool};
-
-fn run(emulator: &Emulator, flags: &str) -> crate::world::Ran {
+fn run(emulator: &Emulator, flags: &str) -> testbed::Ran {
     let files = Scratch::new();
     let line = format!(
         "run --config /dev/null --stable-for 0 --timeout 0 --state-dir {} {flags}",
@@ -228,7 +227,7 @@ fn every_call_is_what_botocore_would_send() {
             .len(),
         14
     );
-    let service = |call: &crate::world::aws::Call| {
+    let service = |call: &testbed::aws::Call| {
         call.request
             .header("authorization")
             .unwrap()

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use crate::world::Agent;
+use testbed::Agent;
 
 fn help_of(command: &str) -> String {
     Agent::new()

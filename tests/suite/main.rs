@@ -1,12 +1,8 @@
 //! The tests of the real binary. Those that need root or a server are ignored by plain `cargo test`.
 
-#[path = "../world/mod.rs"]
-mod world;
-
 mod checks;
 mod compatibility;
 mod config;
-mod decision;
 mod doctor;
 mod emulators;
 mod etcd;
@@ -19,7 +15,6 @@ mod replies;
 mod reports;
 mod run_faults;
 mod signals;
-mod simulation;
 mod static_binary;
 mod systemd;
 mod template;

@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::path::Path;
 use std::time::Duration;
 
+use base::{Status, duration};
 use cfn_ready::cli::cfn_signal;
 use cfn_ready::config::{File, Plan, Purpose, Settings, merge};
-use cfn_ready::model::{Status, duration};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};

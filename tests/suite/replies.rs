@@ -1,9 +1,9 @@
 //! Seeded properties of the readers of replies: whatever a server sends, they neither panic nor hang.
 
-use cfn_ready::aws::{document, rejection};
-use cfn_ready::etcd::client::grpc::{self, Member, MemberListResponse};
-use cfn_ready::host::http::Reply;
+use aws::{document, rejection};
+use etcd::client::grpc::{self, Member, MemberListResponse};
 use fastrand::Rng;
+use host::http::Reply;
 
 const SEEDS: u64 = 20_000;
 

@@ -1,8 +1,7 @@
 //! The four formats, and that outside text stays text in each.
 
 use serde_json::json;
-
-use crate::world::{Agent, Ran, Reply, Running, Scratch, Server, binary, tool};
+use testbed::{Agent, Ran, Reply, Running, Scratch, Server, binary, tool};
 
 const FORGERY: &str = "\nready    forged \x1b[2J\r\"} 1|x=1 \\ \u{202e}\u{85}\u{2028}end";
 

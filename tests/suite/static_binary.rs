@@ -1,8 +1,6 @@
 //! The binary that ships, in a root that holds next to nothing: it signals, and it resolves names.
 
-use crate::world::{
-    Agent, Aws, NameServer, Ran, Reply, Scratch, Server, binary, require_isolation,
-};
+use testbed::{Agent, Aws, NameServer, Ran, Reply, Scratch, Server, binary, require_isolation};
 
 fn alone_in(root: &Scratch, agent: Agent) -> Agent {
     root.write_with_mode("cfn-ready", std::fs::read(binary()).unwrap(), 0o755);

@@ -2,7 +2,7 @@
 
 use std::net::TcpStream;
 
-use crate::world::{
+use testbed::{
     Agent, Cluster, EtcdSetup, Issued, OpenSsl, Pki, Ran, Reply, Running, Server, closed_port,
     eventually,
 };

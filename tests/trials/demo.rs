@@ -1,14 +1,11 @@
 //! `make demo`: two boots of real systemd with the shipped unit. One completes its stack, and one rolls it back.
 //! `explain` then finds the reason. At the end, all members of an etcd group are terminated at once, and its data survives.
 
-#[path = "../world/mod.rs"]
-mod world;
-
 use std::time::Duration;
 
-use world::aws::{INSTANCE, USER_KEY, USER_SECRET};
-use world::scaling::{Client, Ending, Instance, LaunchTemplate, Stack, Tooling};
-use world::{Agent, Aws, Cluster, Emulator, EtcdSetup, Image, eventually};
+use testbed::aws::{INSTANCE, USER_KEY, USER_SECRET};
+use testbed::scaling::{Client, Ending, Instance, LaunchTemplate, Stack, Tooling};
+use testbed::{Agent, Aws, Cluster, Emulator, EtcdSetup, Image, eventually};
 
 const MEMBER: &str = r#"units = ["etcd"]
 

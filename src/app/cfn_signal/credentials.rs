@@ -3,11 +3,12 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::aws::CredentialSource;
+use aws::CredentialSource;
+use base::Secret;
+use host::describe;
+use host::files::read_text;
+
 use crate::cli::cfn_signal::Options;
-use crate::host::describe;
-use crate::host::files::read_text;
-use crate::model::Secret;
 
 /// The error is the line for stderr.
 pub fn choose(options: &Options) -> Result<CredentialSource, String> {

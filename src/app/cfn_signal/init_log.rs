@@ -7,9 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
-
-use crate::host::{blocking, variable};
-use crate::model::text::{cut, printable};
+use base::text::{cut, printable};
+use host::{blocking, variable};
 
 /// `2025-01-31 23:59:59,999 [LEVEL] text`, in UTC. The signal goes on if this fails.
 pub fn append(level: &str, text: &str) {

@@ -8,19 +8,17 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
+use aws::signal::{AuthChoice, Caller, HandleSpec, StackSpec, Target, TargetSpec, one_shot};
+use aws::{Aws, AwsError, AwsSettings, CredentialSource};
+use base::text::{cut, printable};
+use base::{PrivateUrl, Signal, Status, retry};
+use host::http::Proxies;
+use host::names::host_name;
+use host::variable;
 use tracing::level_filters::LevelFilter;
 
 use super::{console, log};
-use crate::aws::{Aws, AwsError, AwsSettings, CredentialSource};
 use crate::cli::cfn_signal::Options;
-use crate::host::http::Proxies;
-use crate::host::names::host_name;
-use crate::host::variable;
-use crate::model::text::{cut, printable};
-use crate::model::{PrivateUrl, Signal, Status};
-use crate::signal::{
-    AuthChoice, Caller, HandleSpec, StackSpec, Target, TargetSpec, one_shot, retry,
-};
 
 pub async fn main(options: &Options) -> u8 {
     let Err(lines) = signal(options).await else {

@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use aws::signal::{Caller, Ledger, Target, TargetSpec, TargetTraits, one_shot};
+use aws::{Aws, AwsError};
+use base::text::cut;
+use base::{Format, Outcome, Receipt, Signal, Status};
+use host::state::Store;
+use host::variable;
+
 use crate::app::console;
 use crate::app::interrupt::INTERRUPTED;
 use crate::app::loaded::Loaded;
 use crate::app::run::{self, Stop};
-use crate::aws::{Aws, AwsError};
 use crate::cli::native::Request;
 use crate::cli::{self, Invocation};
 use crate::config::Settings;
-use crate::host::state::Store;
-use crate::host::variable;
-use crate::model::text::cut;
-use crate::model::{Format, Outcome, Receipt, Signal, Status};
 use crate::report::{self, Question, Style};
 use crate::run::Supervision;
-use crate::signal::{Caller, Ledger, Target, TargetSpec, TargetTraits, one_shot};
 
 const VARIABLE: &str = "CFN_READY_WAIT";
 

@@ -3,9 +3,9 @@
 //! The lines that it knows are those that `run` has logged since 0.1.0. The journal starts each
 //! with `cfn-ready[PID]: `. Where user data runs cfn-ready itself, they come as cloud-init's.
 
-use crate::model::duration;
-use crate::model::explanation::{Cause, CauseSource};
-use crate::model::text::cut;
+use base::duration;
+use base::explanation::{Cause, CauseSource};
+use base::text::cut;
 
 const MOST_DETAILS: usize = 20;
 /// How much of a script's output is shown before cloud-init's error.

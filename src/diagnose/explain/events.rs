@@ -1,8 +1,8 @@
 //! What a stack's events say: which operation failed, which failures caused the rest, and who
 //! signalled. CloudFormation's wording is read here and nowhere else. Pure.
 
-use crate::aws::cloudformation::StackEvent;
-use crate::aws::history::Timestamp;
+use aws::cloudformation::StackEvent;
+use aws::history::Timestamp;
 
 pub const STACK: &str = "AWS::CloudFormation::Stack";
 

@@ -1,15 +1,16 @@
 //! Follows each failure down: into nested stacks, to the instances, and to what they logged.
 
+use aws::Api;
+use base::explanation::{
+    Cause, CauseSource, Explanation, FailedInstance, FailedOperation, ResourceFailure,
+};
+
 use super::console::{ConsoleLog, is_failure_tag};
 use super::events::{
     Operation, RootFailure, STACK, Search, Signals, is_cancellation, is_consequence, is_own,
     points_to_nested_stack,
 };
 use super::sources::{CONSOLE, Sources};
-use crate::aws::Api;
-use crate::model::explanation::{
-    Cause, CauseSource, Explanation, FailedInstance, FailedOperation, ResourceFailure,
-};
 
 /// Of one resource. A fleet's instances mostly fail for the same reason.
 const MOST_INSTANCES: usize = 10;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use aws::history::{Activity, Timestamp};
+use aws::{Api, AwsError, ErrorKind};
+use base::explanation::Gap;
 use tokio::time::{Instant, timeout_at};
 
 use super::events::{Search, is_own, last_failed};
-use crate::aws::history::{Activity, Timestamp};
-use crate::aws::{Api, AwsError, ErrorKind};
 use crate::diagnose::context::ask;
-use crate::model::explanation::Gap;
 
 const EVENTS: &str = "cloudformation:DescribeStackEvents";
 const ACTIVITIES: &str = "autoscaling:DescribeScalingActivities";

@@ -4,13 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::boot::Boot;
+use base::{Diagnosis, Grade};
+use host::drop_ins::FOLDERS;
+use template::boot::Boot;
+use template::item::Unknown;
+use template::text::{Text, fill, unknown_in};
+
 use super::findings::Findings;
-use super::item::Unknown;
-use super::text::{Text, fill, unknown_in};
 use crate::config::{self, ConfigError, File, Plan, Purpose, Settings, Source};
-use crate::host::drop_ins::FOLDERS;
-use crate::model::{Diagnosis, Grade};
 
 /// Takes the place of a value that is not known, so that the rest can be parsed.
 pub const PLACEHOLDER: &str = "unknown-value";

@@ -1,8 +1,13 @@
-//! What a command line in user data means. The real parsers say so, and the caller brings them.
+//! What a command line in user data means. The real parsers say so.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use base::Status;
+
+use crate::cli::native::Verb;
+use crate::cli::{self, Invocation, Stop, UsageError};
 use crate::config::Settings;
 
 pub(crate) enum Call {
@@ -29,5 +34,28 @@ pub(crate) enum Call {
     Other,
 }
 
-/// Parses a command line of `cfn-ready` or `cfn-signal`. An error is the parser's message.
-pub(crate) type ReadCall = fn(&[String]) -> Result<Call, String>;
+/// Parses a command line from user data, exactly as the binary would if it were run with it.
+pub fn read_call(words: &[String]) -> Result<Call, UsageError> {
+    let arguments: Vec<OsString> = words.iter().map(OsString::from).collect();
+    Ok(match cli::parse(&arguments) {
+        Ok(Invocation::CfnSignal(options)) => Call::CfnSignal {
+            is_failure: options.status() == Status::Failure,
+            has_endpoint: options.url.is_some(),
+            handle: options.handle.map(|handle| handle.expose().into()),
+            stack: options.stack,
+            resource: options.resource,
+            region: options.region,
+        },
+        Ok(Invocation::SignalResource(options)) => Call::SignalResource {
+            is_failure: options.status == Status::Failure.as_str(),
+            stack: options.stack,
+            resource: options.resource,
+        },
+        Ok(Invocation::Native(request)) if request.verb == Verb::Run => Call::Run {
+            flags: request.flags,
+            config: request.config,
+        },
+        Ok(_) | Err(Stop::Info(_)) => Call::Other,
+        Err(Stop::Usage(error)) => return Err(error),
+    })
+}

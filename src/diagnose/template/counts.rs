@@ -1,11 +1,12 @@
 //! Whether a resource can get as many signals as it waits for.
 
+use base::text::count;
+use base::{Diagnosis, Grade};
+use template::item::{Item, Unknown};
+use template::resources::{GROUP, INSTANCE, Resource};
+
 use super::findings::Findings;
-use super::item::{Item, Unknown};
-use super::resources::{GROUP, INSTANCE, Resource};
 use super::waits::{RESOURCE_SIGNAL, ROLLING};
-use crate::model::text::count;
-use crate::model::{Diagnosis, Grade};
 
 const SUBJECT: &str = "template";
 

@@ -1,8 +1,8 @@
 //! The findings about one template, each with its line.
 
-use super::item::Unknown;
-use super::text::readable;
-use crate::model::{Diagnosis, Grade};
+use base::{Diagnosis, Grade};
+use template::item::Unknown;
+use template::text::readable;
 
 /// Where the template comes from, which decides how a missing value can be supplied.
 #[derive(Clone, Copy)]

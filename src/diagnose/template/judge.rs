@@ -1,22 +1,22 @@
 //! Goes through a template's resources, for a file or for the instance on which `doctor` runs.
 
+use aws::signal::TargetSpec;
+use base::text::nearest;
+use base::{Diagnosis, Grade};
+use host::yaml::Node;
+use template::boot::Boot;
+use template::document::Document;
+use template::evaluate::{BUDGET, Parameters};
+use template::item::Unknown;
+use template::resources::{GROUP, INSTANCE, MOST_RESOURCES, Resources, WAIT_CONDITION};
+
 use super::agent::{Agent, Image};
-use super::boot::Boot;
-use super::call::ReadCall;
-use super::document::Document;
-use super::evaluate::{BUDGET, Parameters};
 use super::findings::{Findings, Origin};
-use super::item::Unknown;
-use super::resources::{GROUP, INSTANCE, MOST_RESOURCES, Resources, WAIT_CONDITION};
 use super::sender::{Kind, Target};
 use super::signals::Reader;
 use super::survey::Survey;
 use super::{counts, waits};
 use crate::config::Plan;
-use crate::host::yaml::Node;
-use crate::model::text::nearest;
-use crate::model::{Diagnosis, Grade};
-use crate::signal::TargetSpec;
 
 /// Transforms that change nothing of what is judged here, apart from functions that stay unknown.
 const HARMLESS_TRANSFORMS: [&str; 3] = [
@@ -44,7 +44,6 @@ pub(crate) fn judge_file(
     parameters: &Parameters,
     only: Option<&str>,
     image: &Image,
-    read_call: ReadCall,
 ) -> Vec<Diagnosis> {
     let mut findings = Findings::new(Origin::File(name), document.parameter_names().collect());
     report_macros(document, &mut findings);
@@ -69,7 +68,6 @@ pub(crate) fn judge_file(
         let is_covered = only.is_none_or(|only| only == owner.name);
         let mut dropped = Findings::new(Origin::File(name), Vec::new());
         let mut reader = Reader {
-            read_call,
             resources: &resources,
             image: if only.map_or(waits::waits(owner) || owner.is(GROUP), |only| {
                 only == owner.name
@@ -127,7 +125,6 @@ pub(crate) fn judge_on_instance(
     document: &Document,
     parameters: Option<Parameters>,
     instance: &Instance,
-    read_call: ReadCall,
 ) -> Vec<Diagnosis> {
     let origin = Origin::Stack {
         has_parameters: parameters.is_some(),
@@ -183,7 +180,6 @@ pub(crate) fn judge_on_instance(
     }
     let region = parameters.values.get("AWS::Region").map(String::as_str);
     let mut reader = Reader {
-        read_call,
         resources: &resources,
         image: &Image::default(),
         running: Some(&agent),

@@ -2,12 +2,13 @@
 //!
 //! Each setting is judged by itself, so that one which is unknown hides no fault in another.
 
+use base::text::count;
+use base::{Diagnosis, Grade};
+use template::item::{Item, Unknown, is_on};
+use template::resources::Resource;
+
 use super::findings::Findings;
-use super::item::{Item, Unknown};
-use super::resources::Resource;
-use super::waits::{REFRESH, ROLLING, WILL_REPLACE, is_on};
-use crate::model::text::count;
-use crate::model::{Diagnosis, Grade};
+use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
 
 pub const SUBJECT: &str = "etcd";
 const CREATION_PERCENT: &str =

@@ -1,9 +1,10 @@
 //! The values in a signal's command line that are not known before it runs.
 
+use template::item::Unknown;
+use template::resources::THIS_REGION;
+use template::text::{fill, unknown_in, unknowns_in};
+
 use super::agent::PLACEHOLDER;
-use super::item::Unknown;
-use super::resources::THIS_REGION;
-use super::text::{fill, unknown_in, unknowns_in};
 
 /// How the names start of the variables that the shell sets by itself.
 const SET_BY_SHELL: [&str; 6] = [

@@ -1,17 +1,18 @@
 //! Whether an update of a group of etcd members can cost the cluster its quorum.
 
+use base::{Diagnosis, Grade};
+use etcd::{EtcdSpec, Level};
+use template::boot::program_name;
+use template::item::Unknown;
+use template::resources::{Resource, Resources};
+use template::text::unknown_in;
+
 use super::agent::Agent;
-use super::boot::program_name;
 use super::findings::Findings;
-use super::item::Unknown;
 use super::pace::{self, Risk, SUBJECT};
-use super::resources::{Resource, Resources};
 use super::sender::{Kind, Senders};
-use super::text::unknown_in;
 use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
 use crate::check::Spec;
-use crate::etcd::{EtcdSpec, Level};
-use crate::model::{Diagnosis, Grade};
 
 const LEAVE_UNIT: &str = "cfn-ready-leave";
 const ADD_LEAVE: &str =

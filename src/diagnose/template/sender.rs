@@ -1,9 +1,10 @@
 //! What sends a signal from an instance, and where to.
 
+use aws::signal::TargetSpec;
+use template::boot::Boot;
+use template::resources::THIS_STACK;
+
 use super::agent::{Agent, PLACEHOLDER};
-use super::boot::Boot;
-use super::resources::THIS_STACK;
-use crate::signal::TargetSpec;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {

@@ -1,22 +1,23 @@
 //! Finds what sends a signal from an instance, and reports the command lines that cannot work.
 
+use aws::signal::HandleSpec;
+use base::{Diagnosis, Grade};
+use template::boot::{Boot, program_name};
+use template::item::Unknown;
+use template::resources::{Resources, THIS_REGION, THIS_STACK};
+use template::shell::Command;
+use template::text::unknown_in;
+
 use super::agent::{self, Agent, Image, PLACEHOLDER};
-use super::boot::{Boot, program_name};
-use super::call::{Call, ReadCall};
+use super::call::{Call, read_call};
 use super::findings::Findings;
-use super::item::Unknown;
 use super::placeholders::{unset_variable, with_placeholders};
-use super::resources::{Resources, THIS_REGION, THIS_STACK};
 use super::sender::{Kind, Sender, Senders, Target, resource_target, targets_of};
-use super::shell::Command;
-use super::text::unknown_in;
-use crate::model::{Diagnosis, Grade};
-use crate::signal::HandleSpec;
+use crate::cli::UsageError;
 
 pub const SUBJECT: &str = "user-data";
 
 pub struct Reader<'a, 'f> {
-    pub read_call: ReadCall,
     pub resources: &'a Resources,
     pub image: &'a Image,
     /// The agent of the instance on which `doctor` runs.
@@ -175,13 +176,13 @@ impl Reader<'_, '_> {
         let program = words.first().map_or("", |program| program_name(program));
         let what = format!("the command line of {program}");
         let is_in_doubt = doubt.is_some();
-        match ((self.read_call)(&parsable), doubt) {
+        match (read_call(&parsable), doubt) {
             (Ok(Call::Other), _) => return None,
-            (Err(message), doubt) => {
+            (Err(UsageError { cause, .. }), doubt) => {
                 let verb = words.get(1).map_or("", String::as_str);
                 let signals =
                     program == "cfn-signal" || ["run", "signal", "signal-resource"].contains(&verb);
-                match doubt.or(unknown.filter(|_| message.contains(PLACEHOLDER))) {
+                match doubt.or(unknown.filter(|_| cause.contains(PLACEHOLDER))) {
                     Some(unknown) if signals => self.findings.not_checked(SUBJECT, &what, &unknown),
                     Some(_) => {}
                     None => self.findings.add(
@@ -189,7 +190,7 @@ impl Reader<'_, '_> {
                         Diagnosis::new(
                             SUBJECT,
                             Grade::Fault,
-                            format!("{what} does not parse: {message}"),
+                            format!("{what} does not parse: {cause}"),
                         ),
                     ),
                 }

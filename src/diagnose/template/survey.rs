@@ -1,15 +1,16 @@
 //! Judges each resource together with the signals that the whole template sends to it.
 
-use super::document::Document;
-use super::evaluate::Parameters;
+use aws::signal::DEADLINE_ACTIONS;
+use base::{Diagnosis, Grade};
+use template::document::Document;
+use template::evaluate::Parameters;
+use template::resources::{GROUP, Resource, Resources, WAIT_CONDITION};
+use template::{role, timeouts};
+
 use super::findings::Findings;
-use super::resources::{GROUP, Resource, Resources, WAIT_CONDITION};
-use super::role;
 use super::sender::{Kind, Sender, Senders, Target};
 use super::signals::SUBJECT;
-use super::{counts, quorum, targets, timeouts, waits};
-use crate::model::{Diagnosis, Grade};
-use crate::signal::DEADLINE_ACTIONS;
+use super::{counts, quorum, targets, waits};
 
 /// The instances and groups of a template, each with what it sends.
 pub struct Survey<'a> {

@@ -1,14 +1,15 @@
 //! Where each sender's signals arrive, and whether two senders can contradict each other.
 
+use base::text::nearest;
+use base::{Diagnosis, Grade};
+use template::resources::{GROUP, HANDLE_URL, Resource, Resources, WAIT_CONDITION};
+use template::text::reference;
+
 use super::findings::Findings;
-use super::resources::{GROUP, HANDLE_URL, Resource, Resources, WAIT_CONDITION};
 use super::sender::{Kind, Sender, Target};
 use super::signals::SUBJECT;
-use super::text::reference;
 use super::waits;
 use crate::diagnose::expiry;
-use crate::model::text::nearest;
-use crate::model::{Diagnosis, Grade};
 
 /// The resource of this template that a signal from an instance of `owner` reaches.
 pub fn receiver<'a>(

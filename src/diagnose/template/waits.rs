@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
+use aws::signal::DEADLINE_ACTIONS;
+use base::duration::{parse, show};
+use base::{DEADLINE_MARGIN, Diagnosis, Grade, SHORTEST_HOOK_WAIT, Timing};
+use template::item::{Item, Unknown, is_on};
+use template::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
+
 use super::agent::Agent;
 use super::findings::Findings;
-use super::item::{Item, Unknown};
-use super::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
-use crate::model::duration::{parse, show};
-use crate::model::{DEADLINE_MARGIN, Diagnosis, Grade, SHORTEST_HOOK_WAIT, Timing};
-use crate::signal::DEADLINE_ACTIONS;
 
 const SUBJECT: &str = "template";
 pub const ROLLING: &str = "UpdatePolicy/AutoScalingRollingUpdate";
@@ -74,10 +75,6 @@ impl Timeout {
         let deadline = timing.map_or(Duration::from_secs(900), |timing| timing.timeout);
         self.write((deadline + ALLOWANCE).min(self.longest))
     }
-}
-
-pub fn is_on(switch: Option<&Item>) -> Result<bool, Unknown> {
-    switch.map_or(Ok(false), Item::is_true)
 }
 
 /// Whether a creation or an update of it waits for a signal, or may.

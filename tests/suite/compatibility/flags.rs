@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde_json::Value;
-
-use crate::world::aws::{HEAT_TOKEN, TARGET_GROUP, USER_KEY, USER_SECRET};
-use crate::world::{Aws, Pki, output, repository};
+use testbed::aws::{HEAT_TOKEN, TARGET_GROUP, USER_KEY, USER_SECRET};
+use testbed::{Aws, Pki, output, repository};
 
 /// Each flag of 0.1.0 for a command.
 fn flags_of(command: &str) -> Vec<String> {

@@ -1,8 +1,7 @@
 //! Exit codes, JSON fields, metrics and the record.
 
 use serde_json::Value;
-
-use crate::world::{Aws, Cluster, Reply};
+use testbed::{Aws, Cluster, Reply};
 
 #[test]
 fn each_exit_code_keeps_its_meaning() {
@@ -106,7 +105,7 @@ fn each_json_field_keeps_its_type_and_each_metric_its_labels() {
 #[test]
 fn the_records_that_it_wrote_stop_a_second_signal() {
     let aws = Aws::start();
-    let records = crate::world::repository().join("tests/cases/0.1.0/records");
+    let records = testbed::repository().join("tests/cases/0.1.0/records");
     for record in std::fs::read_dir(records).unwrap().flatten() {
         let name = format!("state/{}", record.file_name().display());
         aws.disk.write(&name, std::fs::read(record.path()).unwrap());

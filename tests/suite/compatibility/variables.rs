@@ -1,7 +1,7 @@
 //! Environment variables. Each is shown to change what the binary does.
 
-use crate::world::aws::TARGET_GROUP;
-use crate::world::{Agent, Aws, Pki, Reply, Running, Server, binary};
+use testbed::aws::TARGET_GROUP;
+use testbed::{Agent, Aws, Pki, Reply, Running, Server, binary};
 
 const SIGNAL: &str = "signal --stack prod --resource Nodes --region eu-west-1";
 

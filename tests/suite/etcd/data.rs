@@ -3,9 +3,10 @@
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use testbed::{Agent, Cluster, EtcdSetup, eventually};
+
 use super::deployments::enable_auth;
 use super::{check, gate, next_commands, once, paste, settles};
-use crate::world::{Agent, Cluster, EtcdSetup, eventually};
 
 /// Three members that were restored together: these from an old snapshot, the rest from a new one.
 fn restored_with_old_data_on(stale: &[usize]) -> Cluster {

@@ -1,7 +1,8 @@
 //! TLS, RBAC, proxies, and ports without gRPC or without HTTP.
 
+use testbed::{Agent, Cluster, EtcdSetup, Pki, Ran, Reply, Running, Scratch, Server};
+
 use super::{check, gate, once, settles};
-use crate::world::{Agent, Cluster, EtcdSetup, Pki, Ran, Reply, Running, Scratch, Server};
 
 fn at(endpoint: &str, line: &str) -> Ran {
     Agent::new().json(&format!(

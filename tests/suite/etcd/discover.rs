@@ -1,7 +1,8 @@
 //! `--discover`, and what a bare `check` shows of etcd.
 
+use testbed::{Agent, Aws, Cluster, EtcdSetup, Pki, Ran, Running, Scratch, repository};
+
 use super::once;
-use crate::world::{Agent, Aws, Cluster, EtcdSetup, Pki, Ran, Running, Scratch, repository};
 
 /// Another check, so that no bus is needed.
 const DISCOVER: &str = "--config /dev/null --discover --file /";

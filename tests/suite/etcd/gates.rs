@@ -1,9 +1,9 @@
 //! `gate` for a member that is silent or would shrink the cluster, and questions from outside it.
 
 use nix::sys::signal::Signal;
+use testbed::{Agent, Aws, Cluster, Scratch};
 
 use super::{gate, once};
-use crate::world::{Agent, Aws, Cluster, Scratch};
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use nix::sys::signal::Signal;
-
-use crate::world::scaling::{LaunchTemplate, ScalingGroup, Tooling};
-use crate::world::{Pki, Ran, Reply, Running};
+use testbed::scaling::{LaunchTemplate, ScalingGroup, Tooling};
+use testbed::{Pki, Ran, Reply, Running};
 
 pub fn planned(size: usize, template: LaunchTemplate) -> ScalingGroup {
     let mut group = ScalingGroup::new(template);
@@ -122,7 +121,7 @@ fn since_3_4_it_is_killed_after_every_step_and_still_gets_there() {
             let is_over = running.has_ended() || new_step(&running).is_some();
             if !is_over {
                 running.signal(Signal::SIGCONT);
-                crate::world::pause(0.03);
+                testbed::pause(0.03);
                 running.signal(Signal::SIGSTOP);
             }
             is_over
@@ -279,7 +278,7 @@ fn with_its_own_data_it_needs_neither_quorum_nor_aws() {
     assert_eq!(instance.aws.state().calls.len(), calls);
 
     let line = format!("join --config {}", instance.aws.disk.path("config.toml"));
-    let without_metadata = || crate::world::Agent::new().run(&line);
+    let without_metadata = || testbed::Agent::new().run(&line);
     instance
         .host
         .visit(without_metadata)

@@ -1,9 +1,10 @@
 //! Where `join` waits or refuses, and writes nothing.
 
+use testbed::aws::{GroupInstance, INSTANCE};
+use testbed::scaling::{LaunchTemplate, ScalingGroup, Tooling};
+use testbed::{Agent, Aws, Scratch};
+
 use super::join::{assert_unlocked, founded, founded_with, join, planned, spawn};
-use crate::world::aws::{GroupInstance, INSTANCE};
-use crate::world::scaling::{LaunchTemplate, ScalingGroup, Tooling};
-use crate::world::{Agent, Aws, Scratch};
 
 fn unfounded(size: usize) -> ScalingGroup {
     planned(size, LaunchTemplate::new(Tooling::Manual, 3))

@@ -1,8 +1,8 @@
 //! `leave` on the instances of an etcd cluster.
 
-use crate::world::aws::INSTANCE;
-use crate::world::departing::{Instances, TERMINATE_HOOK, instance_id};
-use crate::world::{Aws, Cluster, PATIENCE, Running, Scratch, eventually};
+use testbed::aws::INSTANCE;
+use testbed::departing::{Instances, TERMINATE_HOOK, instance_id};
+use testbed::{Aws, Cluster, PATIENCE, Running, Scratch, eventually};
 
 const REMOVE: &str = "--remove-member --etcd-size 3";
 
@@ -293,7 +293,7 @@ fn another_member_on_the_same_host_is_not_taken_for_the_removed_one_since_3_4() 
 fn the_member_in_a_record_of_format_1_is_the_only_one_that_may_be_removed() {
     let group = Instances::of(Cluster::start(3));
     let sample = include_str!("../../cases/leave-format-1.json").replace(INSTANCE, &instance_id(0));
-    let now = cfn_ready::etcd::client::lock::wall_clock().to_string();
+    let now = etcd::client::lock::wall_clock().to_string();
     group.aws[0]
         .disk
         .write("state/leave.json", sample.replace("1790000000", &now));

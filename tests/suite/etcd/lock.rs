@@ -4,13 +4,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
+use testbed::departing::{Instances, instance_id};
+use testbed::{Agent, Cluster, EtcdSetup, PATIENCE, Pki, Ran, Running, Scratch, eventually, pause};
 
 use super::deployments::enable_auth;
 use super::{once, wait_for_exit};
-use crate::world::departing::{Instances, instance_id};
-use crate::world::{
-    Agent, Cluster, EtcdSetup, PATIENCE, Pki, Ran, Running, Scratch, eventually, pause,
-};
 
 const PATIENT: &str = "--timeout 60";
 

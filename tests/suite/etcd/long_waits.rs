@@ -1,7 +1,8 @@
 //! What a long `run` sees of etcd is what a fresh `check` would see.
 
+use testbed::{Aws, Cluster, EtcdSetup, Pki, eventually};
+
 use super::settles;
-use crate::world::{Aws, Cluster, EtcdSetup, Pki, eventually};
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
@@ -65,7 +66,7 @@ fn the_reason_for_a_window_that_never_passes_names_the_elections_since_3_4() {
         let leader = cluster.leader();
         let next = cluster.id(leader, (leader + 1) % 3);
         cluster.ctl_at(&cluster.url(leader), &format!("move-leader {next}"));
-        crate::world::pause(1.0);
+        testbed::pause(1.0);
         run.has_ended()
     });
     let ran = run.wait().exits(1);

@@ -1,7 +1,8 @@
 //! Clusters whose list of members is not what it should be.
 
+use testbed::{Agent, Cluster, EtcdSetup};
+
 use super::{check, gate, once, settles, wait_for_exit};
-use crate::world::{Agent, Cluster, EtcdSetup};
 
 const SPARE: &str = "--etcd-require spare --etcd-size 3";
 

@@ -16,7 +16,7 @@ mod signals;
 mod this_member;
 mod withholding;
 
-use crate::world::{Agent, Cluster, Ran, eventually};
+use testbed::{Agent, Cluster, Ran, eventually};
 
 /// One look from the host of `m0`.
 fn check(cluster: &Cluster, flags: &str) -> Ran {
@@ -39,10 +39,10 @@ fn once(look: impl Fn() -> Ran, words: &str) -> Ran {
     let began = std::time::Instant::now();
     loop {
         let ran = look();
-        if ran.has(words) || began.elapsed() > crate::world::PATIENCE / 2 {
+        if ran.has(words) || began.elapsed() > testbed::PATIENCE / 2 {
             return ran.says(words);
         }
-        crate::world::pause(0.3);
+        testbed::pause(0.3);
     }
 }
 

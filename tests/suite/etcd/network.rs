@@ -1,7 +1,8 @@
 //! Members that run, and cannot be reached: by this host, or by each other.
 
+use testbed::{Agent, Cluster, EtcdSetup};
+
 use super::{check, gate, next_commands, once, paste, settles};
-use crate::world::{Agent, Cluster, EtcdSetup};
 
 const SPARE: &str = "--etcd-require spare";
 

@@ -1,9 +1,9 @@
 //! A peer's trouble: this member stays healthy, and there is no spare.
 
 use nix::sys::signal::Signal;
+use testbed::{Agent, Cluster};
 
 use super::{check, gate, once, settles};
-use crate::world::{Agent, Cluster};
 
 /// `m2` of three is out, and the report says why.
 fn has_no_spare(cluster: &Cluster, words: &str) {
@@ -151,7 +151,7 @@ fn an_election_within_the_window_starts_it_again() {
         cluster.local()
     ));
     wait.wait_for_log("it must stay so for");
-    crate::world::pause(3.0);
+    testbed::pause(3.0);
     cluster.signal(leader, Signal::SIGTERM);
     let ran = wait.wait().exits(0);
     assert!(ran.report()["elapsed_ms"].as_u64() >= Some(11_000), "{ran}");

@@ -1,7 +1,8 @@
 //! What `run` sends, and withholds, for a member.
 
+use testbed::{Aws, Cluster, EtcdSetup, eventually, pause};
+
 use super::{check, once, settles};
-use crate::world::{Aws, Cluster, EtcdSetup, eventually, pause};
 
 const LOCAL: &str = "--etcd http://127.0.0.1:2379 --etcd-size 3";
 

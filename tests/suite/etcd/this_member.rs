@@ -1,9 +1,9 @@
 //! This member's own trouble.
 
 use nix::sys::signal::Signal;
+use testbed::{Agent, Cluster, EtcdSetup};
 
 use super::{check, gate, once, settles};
-use crate::world::{Agent, Cluster, EtcdSetup};
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
@@ -96,7 +96,7 @@ fn a_member_with_two_addresses_has_its_commit_measured_once() {
         status[0]["Status"]["raftIndex"].as_u64().unwrap()
     };
     // Once it has set the cluster's version, etcd adds no entry by itself.
-    crate::world::pause(2.0);
+    testbed::pause(2.0);
     let before = raft_index();
     let _tracer = cluster.slow_disk(0, 200_000, "1+");
     check(&cluster, "").exits(0);

@@ -1,9 +1,10 @@
 //! A FAILURE is withheld while quorum may need this member, whatever else has gone wrong.
 
 use nix::sys::signal::Signal;
+use testbed::{Aws, Cluster, EtcdSetup};
 
-use super::{deployments::enable_auth, settles};
-use crate::world::{Aws, Cluster, EtcdSetup};
+use super::deployments::enable_auth;
+use super::settles;
 
 const TARGETS: &str = "--stack-from-tags --lifecycle-hook launch";
 const ETCD: &str = "[etcd]\nendpoints = ['http://127.0.0.1:2379']\nrequire = 'all'\n";

@@ -1,11 +1,11 @@
 //! The reasons in an instance's console log and tags.
 
 use serde_json::json;
+use testbed::{Aws, Image, eventually};
 
 use super::histories::{
     CONSOLE, REASON, cause_of_silence, explain, on_console, rejected_with, report,
 };
-use crate::world::{Aws, Image, eventually};
 
 #[test]
 fn it_prints_the_reason_that_the_released_version_wrote_to_the_console() {

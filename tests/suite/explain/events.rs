@@ -1,14 +1,14 @@
 //! Which operation, resources and instances the events lead to.
 
 use serde_json::json;
+use testbed::aws::Fault;
+use testbed::aws::history::{History, STACK_TYPE, stack_arn};
+use testbed::{Aws, Reply};
 
 use super::histories::{
     CONSOLE, GROUP, REASON, after, explain, launch, on_console, rejected, rejected_with, report,
     signal, timed_out,
 };
-use crate::world::aws::Fault;
-use crate::world::aws::history::{History, STACK_TYPE, stack_arn};
-use crate::world::{Aws, Reply};
 
 #[test]
 fn a_timeout_leads_through_the_scaling_activities_to_the_silent_instances() {

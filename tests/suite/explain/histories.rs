@@ -1,9 +1,8 @@
 //! The pasts of stacks, and the means to run `explain` on them.
 
 use serde_json::Value;
-
-use crate::world::aws::history::History;
-use crate::world::{Aws, Ran};
+use testbed::aws::history::History;
+use testbed::{Aws, Ran};
 
 pub const GROUP: [&str; 3] = ["Nodes", "AWS::AutoScaling::AutoScalingGroup", "prod-nodes"];
 const UNSATISFIED: &str = "Unable to satisfy 100% MinSuccessfulInstancesPercent requirement";

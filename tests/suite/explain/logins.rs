@@ -1,10 +1,10 @@
 //! The credentials of a laptop: SSO, `aws login`, and a role that is assumed through a proxy.
 
 use serde_json::json;
+use testbed::aws::{ROLE_KEY, ROLE_SECRET, ROLE_TOKEN};
+use testbed::{Agent, Aws, Reply, Server, require_isolation};
 
 use super::histories::{CONSOLE, REASON, rejected_with};
-use crate::world::aws::{ROLE_KEY, ROLE_SECRET, ROLE_TOKEN};
-use crate::world::{Agent, Aws, Reply, Server, require_isolation};
 
 const FUTURE: &str = "2100-01-01T00:00:00Z";
 const PAST: &str = "2020-01-01T00:00:00Z";

@@ -1,13 +1,13 @@
 //! The calls that it makes, and what it says when one fails.
 
 use serde_json::{Value, json};
+use testbed::aws::{Fault, error_xml};
+use testbed::{Agent, Aws};
 
 use super::histories::{
     CONSOLE, REASON, after, explain, failed_update, launch, rejected_with, signal, timed_out,
 };
 use crate::emulators::hold_against_botocore;
-use crate::world::aws::{Fault, error_xml};
-use crate::world::{Agent, Aws};
 
 #[test]
 #[ignore = "needs botocore: run `make test`"]

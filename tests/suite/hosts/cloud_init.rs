@@ -1,8 +1,9 @@
 //! The cloud-init check, against the ways in which real cloud-init fails.
 
+use testbed::debian::{Debian, Release};
+use testbed::{Aws, eventually};
+
 use crate::explain::histories::cause_of_silence;
-use crate::world::debian::{Debian, Release};
-use crate::world::{Aws, eventually};
 
 on_both_releases!(
     an_error_in_an_early_stage_fails_the_unit_recipe,

@@ -1,8 +1,8 @@
 //! A real boot in which the agent is killed at each stage of its wait.
 
-use crate::world::aws::Fault;
-use crate::world::debian::{Debian, Release};
-use crate::world::{Aws, Reply, eventually};
+use testbed::aws::Fault;
+use testbed::debian::{Debian, Release};
+use testbed::{Aws, Reply, eventually};
 
 on_both_releases!(the_signal_arrives_although_the_agent_is_killed_at_each_stage);
 

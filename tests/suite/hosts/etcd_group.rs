@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use crate::world::aws::GroupInstance;
-use crate::world::debian::{Debian, DebianBoot, Example, Package, Release};
-use crate::world::{Aws, Host, Lan, pause, repository};
+use testbed::aws::GroupInstance;
+use testbed::debian::{Debian, DebianBoot, Example, Package, Release};
+use testbed::{Aws, Host, Lan, pause, repository};
 
 /// Three hosts boot and install their packages at once.
 const PATIENCE: Duration = Duration::from_secs(400);

@@ -1,6 +1,6 @@
 //! The shipped examples, executed by cloud-init. Faults come from the image, so the user data stays as it is.
 
-use crate::world::debian::{Debian, Example, Package, Release};
+use testbed::debian::{Debian, Example, Package, Release};
 
 on_both_releases!(
     the_ubuntu_example_signals_once,

@@ -1,7 +1,7 @@
 //! User data that calls the binary itself: `run`, and the `cfn-signal` lines that the CDK writes.
 
-use crate::world::Aws;
-use crate::world::debian::{Debian, Release};
+use testbed::Aws;
+use testbed::debian::{Debian, Release};
 
 on_both_releases!(
     run_does_not_wait_for_the_script_that_calls_it,

@@ -4,7 +4,7 @@
 macro_rules! on_both_releases {
     ($($name:ident),+ $(,)?) => {$(
         mod $name {
-            use crate::world::debian::Release;
+            use testbed::debian::Release;
 
             #[test]
             #[ignore = "needs root and a Debian root: run `make test`"]

@@ -1,7 +1,7 @@
 //! Hosts that go down before they have signalled.
 
-use crate::world::debian::{Debian, Release};
-use crate::world::{Aws, eventually};
+use testbed::debian::{Debian, Release};
+use testbed::{Aws, eventually};
 
 on_both_releases!(
     a_reboot_and_a_power_cut_during_the_wait_leave_one_signal,

@@ -1,7 +1,7 @@
 //! A healthy stock Debian raises no false alarm.
 
-use crate::world::Aws;
-use crate::world::debian::{Debian, Release};
+use testbed::Aws;
+use testbed::debian::{Debian, Release};
 
 on_both_releases!(
     a_healthy_boot_is_ready,

@@ -1,7 +1,8 @@
 //! Kubeconfigs and exec plugins that do not work, and servers that are not Kubernetes.
 
+use testbed::{Agent, Pki, Ran, Reply, Scratch, Server};
+
 use super::check;
-use crate::world::{Agent, Pki, Ran, Reply, Scratch, Server};
 
 /// Nothing listens at its server.
 const SAMPLE: &str = include_str!("../../cases/kubeconfig.yaml");
@@ -162,7 +163,7 @@ fn a_plugin_that_fails_is_named_and_held_to_its_limits() {
 #[test]
 fn only_a_node_is_a_yes_and_no_token_travels_in_the_clear() {
     let pki = Pki::new();
-    let answer = |request: &crate::world::Request| match request.path().rsplit('/').next() {
+    let answer = |request: &testbed::Request| match request.path().rsplit('/').next() {
         Some("any") => Reply::text(200, "{}"),
         Some("busy") => Reply::text(503, request.header("authorization").unwrap_or_default()),
         Some("endless") => Reply::Endless,

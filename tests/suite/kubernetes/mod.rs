@@ -3,7 +3,7 @@
 mod kubeconfig;
 mod with_server;
 
-use crate::world::{Agent, Ran};
+use testbed::{Agent, Ran};
 
 fn check(kubeconfig: &str, flags: &str) -> Ran {
     Agent::new().json(&format!(

@@ -1,11 +1,9 @@
 //! Against a real API server, with no more rights than a kubelet has.
 
 use serde_json::json;
+use testbed::{Agent, Aws, Boot, Image, Kubernetes, Ran, Running, Scratch, eventually, repository};
 
 use super::check;
-use crate::world::{
-    Agent, Aws, Boot, Image, Kubernetes, Ran, Running, Scratch, eventually, repository,
-};
 
 const ROTATING: &str = "client-certificate: current.pem, client-key: current.pem";
 const DAEMON: &str = "[Service] | ExecStart=/bin/sleep 1d";

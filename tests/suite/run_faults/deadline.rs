@@ -3,8 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nix::sys::signal::Signal;
-
-use crate::world::{Aws, Reply, Server};
+use testbed::{Aws, Reply, Server};
 
 #[test]
 fn a_look_that_began_before_the_check_recovered_decides_nothing() {

@@ -3,8 +3,7 @@
 use std::net::UdpSocket;
 
 use nix::sys::signal::Signal;
-
-use crate::world::{
+use testbed::{
     Agent, Aws, Pki, Reply, Running, Scratch, Server, binary, closed_port, eventually,
     require_isolation,
 };

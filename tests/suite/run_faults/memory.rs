@@ -1,9 +1,8 @@
 //! What one start of `run` has sent binds the next.
 
 use nix::sys::signal::Signal;
-
-use crate::world::aws::{Fault, USER_KEY, USER_SECRET};
-use crate::world::{Aws, Reply, eventually};
+use testbed::aws::{Fault, USER_KEY, USER_SECRET};
+use testbed::{Aws, Reply, eventually};
 
 const SIGNAL: &str = "SignalResource";
 /// The key of the mock's stack, resource and instance.
@@ -52,7 +51,7 @@ fn a_failure_that_was_under_way_at_a_crash_stands() {
 #[test]
 fn an_attempt_of_format_1_is_honoured_on_its_own_instance_only() {
     for (instance, code, effect) in [
-        (crate::world::aws::INSTANCE, 1, "stack FAILURE"),
+        (testbed::aws::INSTANCE, 1, "stack FAILURE"),
         ("i-0fedcba9876543210", 0, "stack SUCCESS"),
     ] {
         let aws = Aws::start();
@@ -69,7 +68,7 @@ fn an_attempt_of_format_1_is_honoured_on_its_own_instance_only() {
 #[test]
 fn an_etcd_members_answer_of_format_1_withholds_on_its_own_instance_only() {
     for (instance, signal) in [
-        (crate::world::aws::INSTANCE, "FAILURE withheld"),
+        (testbed::aws::INSTANCE, "FAILURE withheld"),
         ("i-0fedcba9876543210", "FAILURE accepted"),
     ] {
         let aws = Aws::start();
@@ -99,7 +98,7 @@ fn a_hook_that_opens_late_is_completed_before_the_stack_hears_success() {
     let mut run = aws.spawn("--lifecycle-hook launch --stack-from-tags --file /");
     run.wait_for_log("trying again");
     // Longer than the wait that an instance in service gets.
-    crate::world::pause(12.0);
+    testbed::pause(12.0);
     assert!(aws.effects().is_empty());
     aws.state().hook_is_waiting = true;
     run.wait().exits(0);
@@ -220,7 +219,7 @@ fn a_failure_from_an_agent_that_did_not_get_the_lock_is_seen_before_success_goes
         let folder = std::fs::File::open(aws.disk.path("state")).unwrap();
         let is_held = || folder.try_lock().map(|()| folder.unlock()).is_err();
         std::fs::exists(&looking).unwrap() && is_held() && {
-            crate::world::pause(2.0);
+            testbed::pause(2.0);
             is_held()
         }
     });
@@ -270,7 +269,7 @@ fn an_abandon_that_cannot_have_counted_is_forgotten() {
 fn a_baked_record_with_a_fixed_id_waits_for_the_real_id() {
     let aws = Aws::start();
     let flags = "--file / --id node --region eu-west-1 --stack prod --resource Nodes";
-    let keys = |agent: crate::world::Agent| {
+    let keys = |agent: testbed::Agent| {
         agent
             .env("AWS_ACCESS_KEY_ID", USER_KEY)
             .env("AWS_SECRET_ACCESS_KEY", USER_SECRET)

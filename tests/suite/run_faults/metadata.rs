@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::world::aws::Fault;
-use crate::world::{Aws, Reply, eventually};
+use testbed::aws::Fault;
+use testbed::{Aws, Reply, eventually};
 
 const PATHS: [&str; 4] = [
     "api/token",
@@ -42,7 +42,7 @@ fn a_passing_error_ends_no_wait() {
     for (run, _) in &mut runs {
         run.wait_for_log("does not exist");
     }
-    crate::world::pause(2.0);
+    testbed::pause(2.0);
     for (run, aws) in runs {
         aws.disk.write("up", "");
         run.wait().exits(0);

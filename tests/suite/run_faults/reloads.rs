@@ -1,6 +1,6 @@
 //! A change of the configuration never makes things worse.
 
-use crate::world::Aws;
+use testbed::Aws;
 
 #[test]
 fn a_file_that_is_emptied_leaves_the_previous_plan_in_force() {
@@ -39,12 +39,12 @@ fn heartbeats_go_on_while_the_file_that_names_the_hook_is_broken() {
         aws.disk.write("c.toml", text)
     ));
     let beats = || aws.calls("RecordLifecycleActionHeartbeat").len();
-    crate::world::eventually("a heartbeat", || beats() > 0);
+    testbed::eventually("a heartbeat", || beats() > 0);
     aws.disk
         .write("c.toml", text.replace("[signal]", "[signal"));
     run.wait_for_log("c.toml:3");
     let before = beats();
-    crate::world::eventually("another heartbeat", || beats() > before);
+    testbed::eventually("another heartbeat", || beats() > before);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Replies that are easy to misread.
 
-use crate::world::Aws;
-use crate::world::aws::{HEAT_TOKEN, USER_KEY, USER_SECRET, error_xml};
+use testbed::Aws;
+use testbed::aws::{HEAT_TOKEN, USER_KEY, USER_SECRET, error_xml};
 
 const SIGNAL: &str = "SignalResource";
 

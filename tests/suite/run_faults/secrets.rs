@@ -1,6 +1,6 @@
 //! Passwords in a check's own text, or in what a server echoes, stay on the host.
 
-use crate::world::{Aws, Reply, Server};
+use testbed::{Aws, Reply, Server};
 
 /// Fails these checks. Returns all that reached AWS, and all that was printed or stored.
 fn fail(checks: &str) -> (String, String) {

@@ -2,8 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::world::aws::Fault;
-use crate::world::{Aws, Reply, eventually};
+use testbed::aws::Fault;
+use testbed::{Aws, Reply, eventually};
 
 const NEVER_READY: &str = "--file /no/such/file";
 const READS: [&str; 3] = ["DescribeStacks", "DescribeStackResource", "GetTemplate"];

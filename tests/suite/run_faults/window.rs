@@ -3,8 +3,7 @@
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
-
-use crate::world::{Aws, Reply, Server, eventually, pause};
+use testbed::{Aws, Reply, Server, eventually, pause};
 
 #[test]
 fn a_pause_of_the_process_starts_the_window_again() {

@@ -1,9 +1,8 @@
 //! Launch hooks, warm pools, target groups and the failure tag.
 
 use nix::sys::signal::Signal;
-
-use crate::world::aws::{Fault, TARGET_GROUP, error_xml};
-use crate::world::{Aws, Reply, eventually, pause};
+use testbed::aws::{Fault, TARGET_GROUP, error_xml};
+use testbed::{Aws, Reply, eventually, pause};
 
 const HOOK: &str = "--lifecycle-hook launch";
 const COMPLETE: &str = "CompleteLifecycleAction";
@@ -81,7 +80,7 @@ fn a_hook_that_stays_open_holds_back_the_stacks_success_but_not_its_failure() {
 }
 
 /// Its ABANDON has taken effect and its FAILURE has not, when the check turns ready.
-fn recover_after_abandon(aws: &Aws) -> crate::world::Running {
+fn recover_after_abandon(aws: &Aws) -> testbed::Running {
     aws.always("SignalResource", [Reply::text(503, "")]);
     let mut run = aws.spawn(&format!(
         "{HOOK} --stack-from-tags --timeout 0 --file {}",
@@ -122,7 +121,7 @@ fn after_an_abandon_whose_reply_was_lost_the_stack_gets_no_success() {
 }
 
 /// The checks fail in the pool, where they must not count, and the deadline is shorter than the stay.
-fn enter_pool(state: &str) -> (Aws, String, crate::world::Running) {
+fn enter_pool(state: &str) -> (Aws, String, testbed::Running) {
     let aws = Aws::start();
     aws.state().lifecycle_state = Some(state.into());
     let flags = format!(

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-
-use crate::world::aws::{Call, Fault};
-use crate::world::{Agent, Aws, Pki, Ran, Reply, Running, binary};
+use testbed::aws::{Call, Fault};
+use testbed::{Agent, Aws, Pki, Ran, Reply, Running, binary};
 
 const RESOURCE: &str = "--stack prod --resource Nodes --region eu-west-1";
 const KEYS: &str = "--access-key AKIADUMMY --secret-key dummysecret";

@@ -1,7 +1,7 @@
 //! Delivery through a network that misbehaves.
 
-use crate::world::aws::{Fault, error_xml};
-use crate::world::{Aws, Pki, Reply, Server};
+use testbed::aws::{Fault, error_xml};
+use testbed::{Aws, Pki, Reply, Server};
 
 const SIGNAL: &str = "SignalResource";
 const HEAD: &str = "HTTP/1.1 200 OK\r\ncontent-length: 100\r\n";

@@ -1,6 +1,6 @@
 //! Many agents that finish together.
 
-use crate::world::fleet::{launch, simulate};
+use testbed::fleet::{launch, simulate};
 
 #[test]
 fn a_thousand_simulated_agents_all_deliver_within_the_budget() {

@@ -1,9 +1,8 @@
 //! Wait-condition handles and Heat's, alone and beside other targets.
 
 use serde_json::Value;
-
-use crate::world::aws::{HEAT_TOKEN, INSTANCE};
-use crate::world::{Aws, Pki, Reply};
+use testbed::aws::{HEAT_TOKEN, INSTANCE};
+use testbed::{Aws, Pki, Reply};
 
 fn body(aws: &Aws, action: &str) -> Value {
     serde_json::from_str(&aws.calls(action)[0].request.body).unwrap()

@@ -1,8 +1,8 @@
 //! `leave` without etcd: the notice, the drain, and the terminate hook under AWS's faults.
 
-use crate::world::aws::{Fault, error_xml};
-use crate::world::departing::TERMINATE_HOOK;
-use crate::world::{Agent, Aws, Reply, Server, eventually};
+use testbed::aws::{Fault, error_xml};
+use testbed::departing::TERMINATE_HOOK;
+use testbed::{Agent, Aws, Reply, Server, eventually};
 
 const COMPLETE: &str = "CompleteLifecycleAction";
 

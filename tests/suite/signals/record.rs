@@ -4,9 +4,8 @@ use std::process::Command;
 use std::time::Instant;
 
 use nix::sys::signal::Signal;
-
-use crate::world::aws::Fault;
-use crate::world::{Aws, Reply, binary, eventually, output, require_isolation};
+use testbed::aws::Fault;
+use testbed::{Aws, Reply, binary, eventually, output, require_isolation};
 
 const SIGNAL: &str = "SignalResource";
 

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use nix::sys::signal::Signal;
-
-use crate::world::{Aws, eventually};
+use testbed::{Aws, eventually};
 
 #[test]
 fn the_output_passes_through_and_its_end_stays_on_the_host() {
@@ -128,7 +127,7 @@ fn the_command_reads_the_agents_input() {
 #[test]
 fn no_check_fails_early_while_the_command_may_mend_it() {
     let aws = Aws::start();
-    let missing = crate::world::aws::TARGET_GROUP.replace("/web/", "/gone/");
+    let missing = testbed::aws::TARGET_GROUP.replace("/web/", "/gone/");
     let go = aws.disk.path("go");
     let mut run = aws.spawn(&format!(
         "--fail-after 0 --target-group {missing} -- sh -c 'until [ -e {go} ]; do sleep 0.1; done'"

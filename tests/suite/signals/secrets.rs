@@ -1,9 +1,9 @@
 //! No secret reaches any output, at the highest log level, or the record; not even from a server that quotes it.
 
-use crate::world::aws::{
+use testbed::aws::{
     HEAT_TOKEN, METADATA_TOKEN, ROLE_SECRET, ROLE_TOKEN, USER_SECRET, error_xml, identity_header,
 };
-use crate::world::{Aws, Reply, Server};
+use testbed::{Aws, Reply, Server};
 
 #[test]
 fn no_secret_reaches_any_output_or_the_record() {

@@ -1,6 +1,6 @@
 //! `signal-resource`, in place of the aws CLI.
 
-use crate::world::Aws;
+use testbed::Aws;
 
 const LINE: &str = "signal-resource --stack-name prod --logical-resource-id Nodes --unique-id i-1 --status SUCCESS";
 
@@ -27,7 +27,7 @@ fn a_profile_gives_keys_and_region_and_the_flag_gives_the_endpoint() {
     );
     aws.disk
         .write(".aws/config", "[profile deploy]\nregion = eu-west-1\n");
-    let agent = crate::world::Agent::new().env("HOME", aws.disk.path(""));
+    let agent = testbed::Agent::new().env("HOME", aws.disk.path(""));
     agent
         .run(&format!("{LINE} --profile deploy --endpoint {}", aws.url()))
         .exits(0);

@@ -1,7 +1,7 @@
 //! `run` against a stack: discovery, the two ways of authorising, and the delivery table.
 
-use crate::world::aws::{Fault, INSTANCE, error_json, error_xml, identity_header};
-use crate::world::{Agent, Aws, Reply, Server, closed_port};
+use testbed::aws::{Fault, INSTANCE, error_json, error_xml, identity_header};
+use testbed::{Agent, Aws, Reply, Server, closed_port};
 
 const READY: &str = "--file /";
 const SIGNAL: &str = "SignalResource";
@@ -291,7 +291,7 @@ fn unreadable_tags_are_exit_5_with_both_ways_out() {
 #[test]
 fn a_metadata_service_and_tags_that_come_late_are_waited_for() {
     let (files, address) = (
-        crate::world::Scratch::new(),
+        testbed::Scratch::new(),
         format!("127.0.0.1:{}", closed_port()),
     );
     let url = format!("http://{address}");
@@ -397,10 +397,10 @@ fn a_success_is_not_sent_once_a_check_has_turned_bad_between_retries() {
         .env("AWS_ENDPOINT_URL", first.url())
         .spawn(&aws.run_line(&format!("--file {marker} --timeout 15m")));
     run.wait_for_log("waiting again");
-    crate::world::pause(2.0);
+    testbed::pause(2.0);
     assert_eq!(first.requests().len(), 1);
     aws.disk.write("up", "");
-    crate::world::eventually("a second attempt", || first.requests().len() == 2);
+    testbed::eventually("a second attempt", || first.requests().len() == 2);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Whole boots with the shipped unit.
 
+use testbed::{Aws, Image, eventually, pause};
+
 use super::{CRASH_LOOP, DAEMON, FAILS, SLOW, STUMBLES};
-use crate::world::{Aws, Image, eventually, pause};
 
 fn node(aws: &Aws, top: &str, run: &str) -> Image {
     let image = Image::new();

@@ -1,6 +1,6 @@
 //! The shipped unit starts the agent again after a crash, and never after a verdict.
 
-use crate::world::{Aws, Image, eventually};
+use testbed::{Aws, Image, eventually};
 
 const WAITS: &str = "[file.ready]\npath = '/run/ready'\n[run]\nstable-for = 0\n";
 

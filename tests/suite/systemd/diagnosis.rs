@@ -1,7 +1,8 @@
 //! Units that wait for the agent, as `run` and `doctor` name them.
 
+use testbed::{Aws, Image, eventually};
+
 use super::DAEMON;
-use crate::world::{Aws, Image, eventually};
 
 const USER_DATA: &str = "After=multi-user.target | [Service] | Type=oneshot | StandardOutput=journal+console | ExecStart=";
 

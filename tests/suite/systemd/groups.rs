@@ -1,7 +1,8 @@
 //! Globs, targets and `--system`, and waits on a manager that changes under them.
 
+use testbed::{Image, eventually};
+
 use super::{CRASH_LOOP, DAEMON, FAILS, FINISHES, SLOW, check};
-use crate::world::{Image, eventually};
 
 #[test]
 #[ignore = "needs root and systemd: run `make test`"]

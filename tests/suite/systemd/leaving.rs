@@ -1,7 +1,7 @@
 //! `cfn-ready-unlock.service` and `cfn-ready-leave.service`.
 
-use crate::world::departing::{Instances, TERMINATE_HOOK};
-use crate::world::{Aws, Cluster, Image, Reply, Server, eventually};
+use testbed::departing::{Instances, TERMINATE_HOOK};
+use testbed::{Aws, Cluster, Image, Reply, Server, eventually};
 
 #[test]
 #[ignore = "needs root, systemd and etcd: run `make test`"]

@@ -1,7 +1,8 @@
 //! The first look at many units reads less of each. No verdict may differ for that.
 
+use testbed::{Boot, Image, eventually};
+
 use super::{DAEMON, FAILS, FINISHES, SLOW, STUMBLES, check};
-use crate::world::{Boot, Image, eventually};
 
 const REMAINS: &str = "[Service] | Type=oneshot | RemainAfterExit=yes | ExecStart=/bin/true";
 

@@ -13,7 +13,7 @@ mod shutdown;
 mod states;
 mod user_data;
 
-use crate::world::{Boot, Ran};
+use testbed::{Boot, Ran};
 
 const DAEMON: &str = "[Service] | ExecStart=/bin/sleep 1d";
 const FINISHES: &str = "[Service] | Type=oneshot | ExecStart=/bin/true";

@@ -1,7 +1,8 @@
 //! What a real host has and a tidy example lacks: idle units, timers, odd names and large numbers.
 
+use testbed::{Boot, Image, Ran};
+
 use super::{DAEMON, FAILS, FINISHES, SLOW, check};
-use crate::world::{Boot, Image, Ran};
 
 /// Counts the calls of `journalctl` that one check makes.
 fn journal_queries(boot: &Boot, flags: &str) -> (usize, Ran) {

@@ -1,7 +1,8 @@
 //! Restarts that happened before the agent started.
 
+use testbed::{Image, eventually};
+
 use super::{DAEMON, check};
-use crate::world::{Image, eventually};
 
 /// Crashes once for each time that `/share/crash` appears.
 const CRASHES_ON_DEMAND: &str = "[Service] | Restart=always | ExecStart=/bin/sh -c 'until rm /share/crash 2>/dev/null; do sleep .1; done; exit 1'";

@@ -1,7 +1,8 @@
 //! The files in `units/`.
 
+use testbed::{Aws, Image, Pki, Reply, Server, eventually};
+
 use super::{DAEMON, FAILS};
-use crate::world::{Aws, Image, Pki, Reply, Server, eventually};
 
 #[test]
 #[ignore = "needs root and systemd: run `make test`"]

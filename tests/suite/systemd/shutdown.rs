@@ -1,7 +1,8 @@
 //! `run` while the system stops, or while its bus does not answer.
 
+use testbed::{Aws, Image};
+
 use super::DAEMON;
-use crate::world::{Aws, Image};
 
 #[test]
 #[ignore = "needs root and systemd: run `make test`"]

@@ -1,7 +1,8 @@
 //! The 32 states of a unit, of which `systemctl is-active` gets 9 right.
 
+use testbed::{Image, eventually};
+
 use super::{CRASH_LOOP, DAEMON, FAILS, FINISHES, SLOW, STUMBLES, check};
-use crate::world::{Image, eventually};
 
 /// Boots `units` (a name that starts with `+` is enabled), runs `then`, and waits until `until` succeeds.
 /// `--unit {flags}` must then give that state, with those words in its reason.

@@ -1,7 +1,7 @@
 //! cloud-init's files in states that a real boot passes too quickly, scheduled shutdowns, and `CFN_READY_WAIT`.
 
-use crate::world::aws::INSTANCE;
-use crate::world::{Aws, Boot, Image, eventually};
+use testbed::aws::INSTANCE;
+use testbed::{Aws, Boot, Image, eventually};
 
 const CLEAN: &str = r#"{"v1": {"datasource": "DataSourceNoCloud", "errors": []}}"#;
 const SIGNAL: &str = "signal --stack prod --resource Nodes --region eu-west-1";

@@ -1,7 +1,8 @@
 //! Reading a template, and computing its functions.
 
+use testbed::{Agent, Aws, Running, Scratch, repository, words};
+
 use super::samples::{CDK, ETCD, Findings, changed, offline};
-use crate::world::{Agent, Aws, Running, Scratch, repository, words};
 
 #[test]
 fn every_example_passes() {

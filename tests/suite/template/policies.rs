@@ -1,10 +1,10 @@
 //! Creation and update policies, and what they do to etcd.
 
 use serde_json::json;
+use testbed::departing::TERMINATE_HOOK as HOOK_OF_MOCK;
+use testbed::{Aws, Image, Ran};
 
 use super::samples::{CDK, ETCD, Findings, SIGNAL, changed, doctor_on, node, offline, on_instance};
-use crate::world::departing::TERMINATE_HOOK as HOOK_OF_MOCK;
-use crate::world::{Aws, Image, Ran};
 
 const MEMBER: &str = "--etcd http://127.0.0.1:1 --etcd-size 3";
 const BATCH: &str = "!FindInMap [Stages, !Ref Stage, Batch, DefaultValue: 1]";

@@ -1,8 +1,7 @@
 //! Sound templates, and the means to spoil them and to read the findings.
 
 use serde_json::{Value, json};
-
-use crate::world::{Agent, Aws, Ran, Scratch};
+use testbed::{Agent, Aws, Ran, Scratch};
 
 pub const ETCD: &str = include_str!("../../cases/templates/etcd.yaml");
 pub const CDK: &str = include_str!("../../cases/templates/cdk.json");

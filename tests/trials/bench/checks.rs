@@ -1,9 +1,9 @@
 //! What one `check` costs: on etcd beside etcdctl, and as the number of checks grows.
 
 use nix::sys::signal::Signal;
+use testbed::{Agent, Cluster, Image, Reply, Server, eventually};
 
 use crate::measure::{Contender, Cost, Target, header, race, row};
-use crate::world::{Agent, Cluster, Image, Reply, Server, eventually};
 
 const CHECK: &str = "check --config /dev/null";
 

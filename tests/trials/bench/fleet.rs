@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::world::fleet::{Fleet, RATE, launch, simulate};
+use testbed::fleet::{Fleet, RATE, launch, simulate};
 
 pub fn through_throttling() {
     println!("The API admits {RATE} signals a second.\n");

@@ -3,8 +3,9 @@
 use std::net::TcpListener;
 use std::time::Instant;
 
+use testbed::{Aws, Running, Scratch, pause};
+
 use crate::measure::{Target, header, median, row};
-use crate::world::{Aws, Running, Scratch, pause};
 
 const ROUNDS: u16 = 41;
 const SIGNAL: &str = "signal-resource --stack-name prod --logical-resource-id Nodes --status SUCCESS --region eu-west-1";

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
+use testbed::departing::{Instances, TERMINATE_HOOK};
+use testbed::{Aws, Cluster, Image, Reply, Server, eventually, pause};
+
 use crate::measure::{Target, header, median, row};
 use crate::waiting::{processor_seconds, resident_mib};
-use crate::world::departing::{Instances, TERMINATE_HOOK};
-use crate::world::{Aws, Cluster, Image, Reply, Server, eventually, pause};
 
 const UNIT: &str = "cfn-ready-leave";
 const HANDOVERS: usize = 20;

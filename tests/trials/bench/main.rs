@@ -1,8 +1,5 @@
 //! `make bench`: the static binary beside its peers, in one run. Arguments choose among the parts.
 
-#[path = "../../world/mod.rs"]
-mod world;
-
 mod checks;
 mod fleet;
 mod latency;
@@ -60,7 +57,7 @@ fn main() {
 fn size() {
     let packed = Command::new("xz")
         .arg("-9c")
-        .arg(world::binary())
+        .arg(testbed::binary())
         .output()
         .unwrap();
     assert!(packed.status.success());
@@ -68,7 +65,7 @@ fn size() {
     for (what, bytes, budget) in [
         (
             "Binary",
-            world::binary().metadata().unwrap().len() as f64,
+            testbed::binary().metadata().unwrap().len() as f64,
             9.0,
         ),
         ("As xz", packed.stdout.len() as f64, 3.5),

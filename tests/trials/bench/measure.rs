@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
-use crate::world::{Agent, Scratch, words};
+use testbed::{Agent, Scratch, words};
 
 pub const MIB: f64 = 1024.0 * 1024.0;
 

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use cfn_ready::check::unit::monotonic_now;
+use checks::unit::monotonic_now;
+use testbed::aws::{USER_KEY, USER_SECRET};
+use testbed::{Agent, Aws, Boot, Image, Running, pause, tool};
 
 use crate::measure::{Contender, Target, header, median, race, row};
-use crate::world::aws::{USER_KEY, USER_SECRET};
-use crate::world::{Agent, Aws, Boot, Image, Running, pause, tool};
 
 const SIGNAL: &str = "signal-resource --stack-name prod --logical-resource-id Nodes --status SUCCESS --region eu-west-1";
 

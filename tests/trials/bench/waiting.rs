@@ -2,8 +2,9 @@
 
 use std::time::Instant;
 
+use testbed::{Aws, Boot, Cluster, Image, pause};
+
 use crate::measure::{Target, header, row};
-use crate::world::{Aws, Boot, Cluster, Image, pause};
 
 const CONFIG: &str = "units = ['web', 'db', 'late']\n\
                       [tcp.app]\naddress = '127.0.0.1:8080'\n\

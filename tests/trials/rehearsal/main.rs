@@ -1,14 +1,11 @@
 //! `make rehearse`: rolls real etcd clusters as AWS would, with cfn-ready and without, while a client writes.
 
-#[path = "../../world/mod.rs"]
-mod world;
-
 mod scenarios;
 
 use std::time::Duration;
 
 use scenarios::{Outcome, SCENARIOS, Scenario};
-use world::scaling::{Ending, Tooling};
+use testbed::scaling::{Ending, Tooling};
 
 const LONGEST_GAP: Duration = Duration::from_millis(500);
 /// etcd's election timeout is at most 2 s, and a vote may be split once.

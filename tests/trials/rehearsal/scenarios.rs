@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::world::scaling::{Client, Ending, LaunchTemplate, ScalingGroup, Stack, Tooling, Writes};
+use testbed::scaling::{Client, Ending, LaunchTemplate, ScalingGroup, Stack, Tooling, Writes};
 
 /// How long the group may take to come to rest after the stack's operation has ended.
 const SETTLING: Duration = Duration::from_secs(120);

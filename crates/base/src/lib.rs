@@ -1,0 +1,44 @@
+//! The shared types, the stability window and the retry policy. No I/O.
+
+// A panic leaves a stack waiting for its whole timeout, and `println!` panics on a closed pipe.
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::string_slice,
+        clippy::indexing_slicing,
+        clippy::print_stdout,
+        clippy::print_stderr
+    )
+)]
+
+mod deadline;
+pub mod duration;
+mod evidence;
+pub mod explanation;
+mod finding;
+mod memory;
+mod quorum;
+mod report;
+pub mod retry;
+mod secret;
+mod signal;
+mod state;
+pub mod text;
+pub mod wait;
+
+pub use deadline::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
+pub use evidence::{EtcdEvidence, Evidence, MemberRow, UnitGroup, UnitRow};
+pub use finding::{Context, Finality, Finding, Steadiness, Timing, Verdict};
+pub use report::{CheckReport, Diagnosis, Format, Grade, Report, SignalReport};
+
+pub use memory::{
+    DamagedRecord, Memory, Progress, Record, RecordKey, Slot, StateChange, StoredSignal,
+    UserDataFailure,
+};
+pub use quorum::{MemberAnswer, QuorumAnswer};
+pub use secret::{PrivateUrl, Secret, mask_secrets, mask_url_secrets, scrub, url_passwords};
+pub use signal::{Lifecycle, Outcome, Receipt, Signal, Status};
+pub use state::State;

@@ -1,0 +1,161 @@
+//! Carries out the actions of `join`'s machine.
+
+use std::time::Duration;
+
+use aws::{Aws, AwsError};
+use base::Finding;
+use base::wait::OVERTIME;
+use host::names::{Location, locate};
+use host::notify;
+use tokio::time::{Instant, sleep, timeout};
+use url::Url;
+
+use super::disk::JoinFiles;
+use super::machine::{Join, JoinAction, JoinError, JoinEvent};
+use super::planner::JoinChange;
+use crate::client::TxnOutcome;
+use crate::observe::{GroupProbe, Network};
+use crate::spec::{EtcdSpec, JoinSpec};
+use crate::view::DiskState;
+
+/// For how long the metadata service is tried, before the record is trusted in its place.
+const METADATA_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// Runs `join`.
+pub struct JoinDriver<'a> {
+    aws: &'a Aws,
+    machine: Join,
+    probe: GroupProbe<Network>,
+    files: JoinFiles,
+    began: Instant,
+    deadline: Duration,
+    /// The instance by the record, once the metadata service has been given up on.
+    assumed_instance: Option<String>,
+}
+
+impl<'a> JoinDriver<'a> {
+    /// `etcd` gives the credentials and the lock's key. The deadline counts from now.
+    pub fn new(spec: &JoinSpec, etcd: &EtcdSpec, aws: &'a Aws, deadline: Duration) -> Self {
+        JoinDriver {
+            aws,
+            machine: Join::new(spec.clone(), deadline, fastrand::u32(..)),
+            probe: GroupProbe::new(Network::default(), spec, etcd),
+            files: JoinFiles::new(spec),
+            began: Instant::now(),
+            deadline,
+            assumed_instance: None,
+        }
+    }
+
+    /// `show` is told what it waits for. Whether it returns or is cancelled, [`JoinDriver::finish`] follows.
+    pub async fn run(&mut self, show: &mut dyn FnMut(&Finding)) {
+        let _ = timeout(self.deadline + OVERTIME, self.drive(JoinEvent::Start, show)).await;
+    }
+
+    /// Frees the lock where it is still held, and returns the result.
+    pub async fn finish(mut self, is_interrupted: bool) -> Finding {
+        let limit = if is_interrupted {
+            OVERTIME / 2
+        } else {
+            OVERTIME * 2
+        };
+        let _ = timeout(
+            limit,
+            self.drive(JoinEvent::Stop { is_interrupted }, &mut |_| {}),
+        )
+        .await;
+        self.machine.into_result()
+    }
+
+    async fn drive(&mut self, first: JoinEvent, show: &mut dyn FnMut(&Finding)) {
+        let mut actions = self.machine.next(first, self.began.elapsed());
+        loop {
+            for action in std::mem::take(&mut actions) {
+                let result = match action {
+                    JoinAction::Finish => return,
+                    JoinAction::Sleep(pause) => {
+                        show(self.machine.finding());
+                        sleep(pause).await;
+                        continue;
+                    }
+                    JoinAction::ReadDisk => self.read_disk().await,
+                    JoinAction::Poll { instance, has_data } => self.poll(&instance, has_data).await,
+                    JoinAction::PollEtcd { instance } => Ok(JoinEvent::EtcdPolled(
+                        self.probe.poll_etcd(self.aws, &instance).await.into(),
+                    )),
+                    JoinAction::Apply(change) => self.apply(&change).await,
+                };
+                let event = result.unwrap_or_else(JoinEvent::Failed);
+                actions = self.machine.next(event, self.began.elapsed());
+            }
+        }
+    }
+
+    async fn read_disk(&mut self) -> Result<JoinEvent, JoinError> {
+        let disk = self.files.read().await?;
+        let instance = self.instance(&disk).await.map_err(JoinError::Aws)?;
+        Ok(JoinEvent::DiskRead { instance, disk })
+    }
+
+    async fn poll(&mut self, instance: &str, has_data: bool) -> Result<JoinEvent, JoinError> {
+        let seen = self.probe.poll(self.aws, instance, has_data).await;
+        let seen = seen.map_err(JoinError::Aws)?;
+        Ok(JoinEvent::Polled(seen.into(), self.files.read().await?))
+    }
+
+    async fn apply(&self, change: &JoinChange) -> Result<JoinEvent, JoinError> {
+        let GroupProbe { client, etcd, .. } = &self.probe;
+        let leader = client.connect(etcd, None);
+        let mut event = JoinEvent::Applied;
+        match change {
+            JoinChange::WriteEnvironment(record) => {
+                self.files.write_record(record).await?;
+                self.files.write_environment(&record.environment).await?;
+            }
+            JoinChange::SaveRecord(record) => self.files.write_record(record).await?,
+            JoinChange::DeleteEnvironment => self.files.delete_environment().await?,
+            JoinChange::LetEtcdStart => notify::ready(),
+            JoinChange::WriteLock(write) => {
+                event = JoinEvent::LockWritten(client.write_lock(etcd, write).await?)
+            }
+            JoinChange::Remove(member, _) => leader.await?.remove_member(member.id).await?,
+            JoinChange::AddLearner(url) => leader.await?.add_learner(url).await?,
+            JoinChange::Promote(id) => leader.await?.promote(*id).await?,
+        }
+        if !matches!(event, JoinEvent::LockWritten(TxnOutcome::Conflict)) {
+            tracing::info!("done: {change}");
+        }
+        Ok(event)
+    }
+
+    /// Without the metadata service, a host that has the recorded address is the recorded instance.
+    async fn instance(&mut self, disk: &DiskState) -> Result<String, AwsError> {
+        if let Some(instance) = &self.assumed_instance {
+            return Ok(instance.clone());
+        }
+        let began = Instant::now();
+        loop {
+            let error = match self.aws.instance_id().await {
+                Ok(id) => return Ok(id),
+                Err(error) => error,
+            };
+            let Some(instance) = recorded_instance(disk).await else {
+                return Err(error);
+            };
+            if matches!(error, AwsError::Setup(_)) || began.elapsed() > METADATA_TIMEOUT {
+                tracing::warn!(
+                    "{error}. Assuming that this host is {instance}, because it has that instance's address"
+                );
+                return Ok(self.assumed_instance.insert(instance).clone());
+            }
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// The instance whose data is on this disk, if this host has that instance's address.
+async fn recorded_instance(disk: &DiskState) -> Option<String> {
+    let record = disk.record.as_ref()?;
+    let url = Url::parse(&record.peer_url).ok()?;
+    (disk.has_data && locate(&url).await == Location::Here).then(|| record.instance.clone())
+}

@@ -1,0 +1,154 @@
+//! The text of the environment file from which etcd learns its name and its cluster.
+
+use base::text::shell_word;
+use ring::digest::{SHA256, digest};
+
+use crate::client::grpc::Member;
+use crate::spec::JoinSpec;
+use crate::view::PeerInstance;
+
+const NEW: &str = "ETCD_INITIAL_CLUSTER_STATE=new\n";
+const EXISTING: &str = "ETCD_INITIAL_CLUSTER_STATE=existing\n";
+
+/// For one of the initial members, which are given by id and peer URL.
+pub fn for_initial_member(
+    spec: &JoinSpec,
+    own: &PeerInstance,
+    initial_members: &[(String, String)],
+) -> String {
+    let mut entries: Vec<_> = initial_members
+        .iter()
+        .map(|(id, url)| format!("{id}={url}"))
+        .collect();
+    entries.sort();
+    let cluster = entries.join(",");
+    // etcd derives its ids from the peer URLs and the token. Addresses are reused, and instance ids are not.
+    let hash = digest(&SHA256, cluster.as_bytes());
+    let bytes = hash.as_ref().iter().take(8);
+    let token: String = bytes.map(|byte| format!("{byte:02x}")).collect();
+    let shared = shared_lines(spec, own, &cluster);
+    format!("{shared}{NEW}ETCD_INITIAL_CLUSTER_TOKEN=cfn-ready-{token}\n")
+}
+
+/// For the member `own_id` of a cluster that exists.
+pub fn for_added_member(
+    spec: &JoinSpec,
+    own: &PeerInstance,
+    own_id: u64,
+    members: &[Member],
+) -> String {
+    let mut entries = Vec::new();
+    for member in members {
+        // etcd matches the others by their peer URLs, so any name will do that no other member has.
+        let is_unique = members.iter().filter(|m| m.name == member.name).count() == 1;
+        let is_word = member.name.chars().all(|c| c.is_alphanumeric() || c == '-');
+        let name = match () {
+            () if member.id == own_id => own.id.clone(),
+            () if member.has_started() && is_unique && is_word => member.name.clone(),
+            () => format!("{:x}", member.id),
+        };
+        entries.extend(member.peer_urls.iter().map(|url| format!("{name}={url}")));
+    }
+    entries.sort();
+    shared_lines(spec, own, &entries.join(",")) + EXISTING
+}
+
+/// Once the cluster exists, a member that has lost its data must not create it again.
+pub fn after_creation(text: &str) -> String {
+    text.replace(NEW, EXISTING)
+}
+
+/// Makes the file name the data directory that is configured now.
+pub fn with_data_dir(text: &str, spec: &JoinSpec) -> String {
+    const VARIABLE: &str = "ETCD_DATA_DIR=";
+    let current = format!(
+        "{VARIABLE}{}\n",
+        quoted(&spec.data_dir.display().to_string())
+    );
+    let lines = text.split_inclusive('\n');
+    lines
+        .map(|line| {
+            if line.starts_with(VARIABLE) {
+                &current
+            } else {
+                line
+            }
+        })
+        .collect()
+}
+
+/// Whether the file gives etcd this instance's id as its name.
+pub fn names_instance(text: &str, instance: &str) -> bool {
+    let mut names = text.lines().filter_map(|l| l.strip_prefix("ETCD_NAME="));
+    names
+        .next_back()
+        .map(|name| name.trim().trim_matches(['"', '\'']))
+        == Some(instance)
+}
+
+fn shared_lines(spec: &JoinSpec, own: &PeerInstance, cluster: &str) -> String {
+    let variables = [
+        ("NAME", own.id.clone()),
+        ("DATA_DIR", spec.data_dir.display().to_string()),
+        ("ADVERTISE_CLIENT_URLS", spec.client_url(own)),
+        ("INITIAL_ADVERTISE_PEER_URLS", spec.own_peer_url(own)),
+        ("INITIAL_CLUSTER", cluster.into()),
+    ];
+    let lines = variables.map(|(name, value)| format!("ETCD_{name}={}\n", quoted(&value)));
+    format!("# Written by `cfn-ready join`.\n{}", lines.concat())
+}
+
+/// Quotes only where systemd or a shell needs it, since `docker --env-file` keeps quotes.
+fn quoted(value: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=[]".contains(c);
+    if value.chars().all(is_plain) {
+        value.into()
+    } else {
+        shell_word(value)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_and_paths_stay_text() {
+        let spec = JoinSpec {
+            endpoint: "https://localhost:443".parse().unwrap(),
+            size: 3,
+            env_file: "/env".into(),
+            data_dir: "/var/my data".into(),
+            state_dir: "/state".into(),
+            lock_key: "lock".into(),
+            peer_url: None,
+            found: false,
+            dry_run: false,
+        };
+        let own = PeerInstance {
+            id: "i-1".into(),
+            address: "[fd00::1]".into(),
+            ..PeerInstance::default()
+        };
+        let member = |id, name: &str, url: &str| Member {
+            id,
+            name: name.into(),
+            peer_urls: vec![url.into()],
+            ..Member::default()
+        };
+        let members = [
+            member(1, "", "https://[fd00::1]:2380"),
+            member(0xb, "x\nETCD_FORCE_NEW_CLUSTER=true", "https://b:2380"),
+        ];
+        assert_eq!(
+            for_added_member(&spec, &own, 1, &members),
+            "# Written by `cfn-ready join`.\n\
+             ETCD_NAME=i-1\n\
+             ETCD_DATA_DIR='/var/my data'\n\
+             ETCD_ADVERTISE_CLIENT_URLS=https://[fd00::1]:443\n\
+             ETCD_INITIAL_ADVERTISE_PEER_URLS=https://[fd00::1]:2380\n\
+             ETCD_INITIAL_CLUSTER=b=https://b:2380,i-1=https://[fd00::1]:2380\n\
+             ETCD_INITIAL_CLUSTER_STATE=existing\n"
+        );
+    }
+}

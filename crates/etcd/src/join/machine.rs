@@ -1,0 +1,273 @@
+//! The machine of `join`: it takes the planner's steps until this member is a voter or the time is up.
+
+use std::io;
+use std::time::Duration;
+
+use aws::AwsError;
+use base::Finding;
+
+use super::planner::{JoinChange, JoinStep, NEEDS_ROOT, Planner, own_lock};
+use crate::client::{EtcdError, TxnOutcome};
+use crate::lock::Claim;
+use crate::spec::JoinSpec;
+use crate::view::{DiskState, GroupStatus};
+
+/// The pause after a poll that led to no change.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Why an action of `join` failed.
+#[derive(Debug, thiserror::Error)]
+pub enum JoinError {
+    #[error(transparent)]
+    Disk(#[from] io::Error),
+    #[error("cannot read this instance's group: {0}")]
+    Aws(AwsError),
+    #[error(transparent)]
+    Etcd(#[from] EtcdError),
+}
+
+/// What the machine asks for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JoinAction {
+    /// Show the finding, and pause.
+    Sleep(Duration),
+    /// Read the disk, and this instance's id.
+    ReadDisk,
+    /// Poll the group and the cluster, and then read the disk again.
+    Poll {
+        instance: String,
+        has_data: bool,
+    },
+    /// Poll the cluster alone.
+    PollEtcd {
+        instance: String,
+    },
+    Apply(JoinChange),
+    Finish,
+}
+
+/// The result of the last action.
+#[derive(Debug)]
+pub enum JoinEvent {
+    Start,
+    DiskRead {
+        instance: String,
+        disk: DiskState,
+    },
+    Polled(Box<GroupStatus>, DiskState),
+    EtcdPolled(Box<GroupStatus>),
+    /// A change other than to the lock has succeeded.
+    Applied,
+    LockWritten(TxnOutcome),
+    Failed(JoinError),
+    /// Comes after `Finish`, or cuts any action short. The machine cleans up, and finishes again.
+    Stop {
+        is_interrupted: bool,
+    },
+}
+
+enum State {
+    Observing,
+    Applying(JoinChange),
+    /// It polls once more, since a write whose reply was lost may have taken the lock.
+    Stopping {
+        is_interrupted: bool,
+    },
+    /// The change that is under way, and those that follow it whether or not it succeeds.
+    CleaningUp(JoinChange, std::vec::IntoIter<JoinChange>),
+}
+
+/// Makes this instance a voter.
+pub struct Join {
+    planner: Planner,
+    deadline: Duration,
+    state: State,
+    /// This instance, from a write of the lock until the lock is known not to be its own.
+    possible_holder: Option<String>,
+    /// What it waits for, or its result.
+    finding: Finding,
+    /// The changes of membership, for the report.
+    changes: Vec<String>,
+}
+
+impl Join {
+    /// `writer` is a random number, by which the lock's record names this process.
+    pub fn new(spec: JoinSpec, deadline: Duration, writer: u32) -> Join {
+        Join {
+            planner: Planner::new(spec, writer),
+            deadline,
+            state: State::Observing,
+            possible_holder: None,
+            finding: Finding::unknown("no answer yet"),
+            changes: Vec::new(),
+        }
+    }
+
+    /// `now` counts from the start.
+    pub fn next(&mut self, event: JoinEvent, now: Duration) -> Vec<JoinAction> {
+        let is_dry_run = self.planner.spec.dry_run;
+        match (std::mem::replace(&mut self.state, State::Observing), event) {
+            (_, JoinEvent::Stop { is_interrupted }) => match self.possible_holder.clone() {
+                Some(instance) if !self.finding.is_ready() => {
+                    self.state = State::Stopping { is_interrupted };
+                    vec![JoinAction::PollEtcd { instance }]
+                }
+                _ => vec![JoinAction::Finish],
+            },
+            (State::Stopping { is_interrupted }, JoinEvent::EtcdPolled(seen)) => {
+                self.note_lock(&seen);
+                self.clean_up(self.planner.cleanup(&seen, is_interrupted).into_iter())
+            }
+            (State::CleaningUp(change, rest), event) => {
+                if let Some(JoinStep::Wait(why) | JoinStep::Finish(why)) =
+                    self.after_change(&change, event)
+                {
+                    self.finding.warnings.push(why.reason);
+                }
+                self.clean_up(rest)
+            }
+            (State::Applying(change), event) => match self.after_change(&change, event) {
+                Some(step) => self.take(step, now),
+                None => vec![JoinAction::ReadDisk],
+            },
+            (_, JoinEvent::DiskRead { instance, disk }) => {
+                match self.planner.local_step(&instance, &disk) {
+                    Some(_) if is_dry_run => self.preview(GroupStatus::empty(instance), disk),
+                    Some(step) => self.take(step, now),
+                    None => vec![JoinAction::Poll {
+                        instance,
+                        has_data: disk.has_data,
+                    }],
+                }
+            }
+            (_, JoinEvent::Polled(seen, disk)) if is_dry_run => self.preview(*seen, disk),
+            (_, JoinEvent::Polled(seen, disk)) => {
+                self.note_lock(&seen);
+                let step = self.planner.step(&seen, &disk, now);
+                self.take(step, now)
+            }
+            (_, JoinEvent::Failed(error)) => self.take(after_error(&error, error.to_string()), now),
+            _ => vec![JoinAction::ReadDisk],
+        }
+    }
+
+    /// What it waits for.
+    pub fn finding(&self) -> &Finding {
+        &self.finding
+    }
+
+    /// The result, with the changes that were made.
+    pub fn into_result(mut self) -> Finding {
+        if self.possible_holder.is_some() && !self.finding.is_ready() {
+            let warning = "this instance may still hold the lock; run `cfn-ready join` again, or `cfn-ready unlock --force`";
+            self.finding.warnings.push(warning.into());
+        }
+        self.finding.details.extend(self.changes);
+        self.finding
+    }
+
+    fn preview(&mut self, seen: GroupStatus, disk: DiskState) -> Vec<JoinAction> {
+        self.finding = self.planner.preview(seen, disk);
+        vec![JoinAction::Finish]
+    }
+
+    fn note_lock(&mut self, seen: &GroupStatus) {
+        if seen.lock.is_ok() {
+            self.possible_holder = own_lock(seen).map(|_| seen.instance.clone());
+        }
+    }
+
+    fn take(&mut self, step: JoinStep, now: Duration) -> Vec<JoinAction> {
+        match step {
+            JoinStep::Apply(change) => {
+                self.state = State::Applying(change.clone());
+                self.begin(change)
+            }
+            JoinStep::Wait(finding) if now < self.deadline && !self.planner.spec.dry_run => {
+                self.finding = finding;
+                vec![JoinAction::Sleep(POLL_INTERVAL), JoinAction::ReadDisk]
+            }
+            JoinStep::Wait(finding) | JoinStep::Finish(finding) => {
+                self.finding = finding;
+                vec![JoinAction::Finish]
+            }
+        }
+    }
+
+    fn clean_up(&mut self, mut changes: std::vec::IntoIter<JoinChange>) -> Vec<JoinAction> {
+        let Some(change) = changes.next() else {
+            return vec![JoinAction::Finish];
+        };
+        self.state = State::CleaningUp(change.clone(), changes);
+        self.begin(change)
+    }
+
+    fn begin(&mut self, change: JoinChange) -> Vec<JoinAction> {
+        if let JoinChange::WriteLock(write) = &change {
+            self.planner.claim = Claim::during(write);
+            if let Some(record) = &write.record {
+                self.possible_holder.clone_from(&record.holder.instance);
+            }
+        }
+        vec![JoinAction::Apply(change)]
+    }
+
+    /// Takes in the result of a change. Returns the next step only if the change failed.
+    fn after_change(&mut self, change: &JoinChange, event: JoinEvent) -> Option<JoinStep> {
+        let cannot = |cause: &dyn std::fmt::Display| format!("cannot {change}: {cause}");
+        if let JoinChange::WriteLock(write) = change {
+            let reply = match event {
+                JoinEvent::LockWritten(outcome) => Some(outcome),
+                _ => None,
+            };
+            self.planner.claim = self.planner.claim.after(reply);
+            match reply {
+                Some(TxnOutcome::Conflict) => {
+                    return Some(JoinStep::Wait(Finding::pending(cannot(
+                        &"another process changed the lock first",
+                    ))));
+                }
+                Some(TxnOutcome::Done(_)) if write.record.is_none() => self.possible_holder = None,
+                _ => {}
+            }
+        }
+        if let JoinEvent::Failed(error) = event {
+            let reason = match &error {
+                JoinError::Etcd(error) if error.is_forbidden() => cannot(&NEEDS_ROOT),
+                JoinError::Etcd(error) if error.is_unavailable() => {
+                    cannot(&format!("the leader {error}"))
+                }
+                JoinError::Etcd(error) => cannot(error),
+                error => error.to_string(),
+            };
+            return Some(after_error(&error, reason));
+        }
+        self.planner.applied(change);
+        if matches!(
+            change,
+            JoinChange::Remove(..) | JoinChange::AddLearner(_) | JoinChange::Promote(_)
+        ) {
+            self.changes.push(format!("done: {change}"));
+        }
+        None
+    }
+}
+
+/// Whether an error is worth a retry, and what the report says of it.
+fn after_error(error: &JoinError, reason: String) -> JoinStep {
+    match error {
+        JoinError::Disk(_) | JoinError::Aws(AwsError::Setup(_)) => {
+            JoinStep::Finish(Finding::unknown(reason))
+        }
+        JoinError::Etcd(error) if error.is_forbidden() => {
+            JoinStep::Finish(Finding::unknown(reason))
+        }
+        JoinError::Etcd(error) if error.is_unavailable() => {
+            JoinStep::Wait(Finding::pending(reason))
+        }
+        JoinError::Aws(error) if error.is_denied() => {
+            JoinStep::Wait(Finding::unknown(reason).then_run("cfn-ready doctor"))
+        }
+        JoinError::Aws(_) | JoinError::Etcd(_) => JoinStep::Wait(Finding::unknown(reason)),
+    }
+}

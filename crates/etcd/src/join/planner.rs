@@ -1,0 +1,517 @@
+//! Chooses the next step of `join`, from the disk and one poll.
+
+use std::fmt;
+use std::time::Duration;
+
+use base::text::cut;
+use base::{Finding, Lifecycle};
+
+use super::environment;
+use crate::client::TxnOutcome;
+use crate::client::grpc::Member;
+use crate::client::lock::{HeldLock, LockStage, LockWrite};
+use crate::lock::{Claim, LockPurpose, LockRequest};
+use crate::rules::health::{ClusterHealth, MemberStatus};
+use crate::rules::join as rules;
+use crate::rules::join::UnlistedSince;
+use crate::rules::lock::{availability, is_held_by_join, is_orphaned, key_failure};
+use crate::spec::JoinSpec;
+use crate::view::{DiskState, GroupStatus, JoinRecord, PeerInstance};
+
+pub const NEEDS_ROOT: &str = "`join` needs an etcd user with the role root";
+/// More than it takes to remove every member of the largest cluster.
+const MAX_PREVIEW_STEPS: usize = 100;
+
+/// A change to this host or to the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum JoinChange {
+    /// Stores the record, and then writes its environment file.
+    WriteEnvironment(JoinRecord),
+    /// Stores the record alone.
+    SaveRecord(JoinRecord),
+    /// Tells systemd that the environment file is this instance's.
+    LetEtcdStart,
+    DeleteEnvironment,
+    WriteLock(LockWrite),
+    /// With the reason.
+    Remove(Member, &'static str),
+    /// With this member's peer URL.
+    AddLearner(String),
+    Promote(u64),
+}
+
+impl fmt::Display for JoinChange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::WriteEnvironment(_) => f.write_str("write the environment file"),
+            Self::SaveRecord(record) if record.is_voter => {
+                f.write_str("record that this member is a voter")
+            }
+            Self::SaveRecord(_) => f.write_str("record that this instance is joining"),
+            Self::LetEtcdStart => f.write_str("let etcd start"),
+            Self::DeleteEnvironment => f.write_str("delete the environment file"),
+            Self::WriteLock(write) => f.write_str(match Claim::during(write) {
+                Claim::Writing(LockStage::Claimed) => "claim the lock",
+                Claim::Writing(_) => "take the lock",
+                _ => "free the lock",
+            }),
+            Self::Remove(member, why) => write!(f, "remove member {}, {why}", member.label()),
+            Self::AddLearner(url) => write!(f, "add this instance as a learner at {url}"),
+            Self::Promote(id) => write!(f, "promote learner {id:x} to a voter"),
+        }
+    }
+}
+
+/// What follows from one poll.
+pub enum JoinStep {
+    /// Whatever comes of it, a new poll follows.
+    Apply(JoinChange),
+    Wait(Finding),
+    Finish(Finding),
+}
+
+/// What `join` carries from one step to the next.
+pub struct Planner {
+    pub spec: JoinSpec,
+    /// A random number for this process.
+    writer: u32,
+    pub claim: Claim,
+    may_etcd_start: bool,
+    unlisted: UnlistedSince,
+}
+
+impl Planner {
+    /// `writer` is a random number, by which the lock's record names this process.
+    pub fn new(spec: JoinSpec, writer: u32) -> Planner {
+        Planner {
+            spec,
+            writer,
+            claim: Claim::NotHeld,
+            may_etcd_start: false,
+            unlisted: UnlistedSince::default(),
+        }
+    }
+
+    /// Takes note of a change that has succeeded.
+    pub fn applied(&mut self, change: &JoinChange) {
+        self.may_etcd_start |= *change == JoinChange::LetEtcdStart;
+    }
+
+    /// The step that follows from this host's disk alone, if any. It comes before every poll, so
+    /// that a cluster whose members all reboot needs neither quorum nor AWS to come back.
+    pub fn local_step(&self, instance: &str, disk: &DiskState) -> Option<JoinStep> {
+        if !disk.has_data {
+            return None;
+        }
+        let own_file = disk
+            .environment
+            .as_ref()
+            .filter(|text| environment::names_instance(text, instance));
+        let record = match rules::check_data_owner(&self.spec, instance, disk, own_file.is_some()) {
+            Ok(record) => record,
+            Err(refusal) => return Some(JoinStep::Finish(*refusal)),
+        };
+        // The file may be gone after a reboot, and the data may have been moved since it was written.
+        let current = record.map(|record| JoinRecord {
+            environment: environment::with_data_dir(
+                own_file.unwrap_or(&record.environment),
+                &self.spec,
+            ),
+            ..record.clone()
+        });
+        match current {
+            Some(record) if disk.environment.as_ref() != Some(&record.environment) => {
+                Some(JoinStep::Apply(JoinChange::WriteEnvironment(record)))
+            }
+            _ if !self.may_etcd_start => Some(JoinStep::Apply(JoinChange::LetEtcdStart)),
+            Some(record) if record.is_voter => Some(JoinStep::Finish(Finding::ready(format!(
+                "{instance} has joined as a voter, and its data is in {}",
+                self.spec.data_dir.display()
+            )))),
+            _ => None,
+        }
+    }
+
+    /// The step after a poll. `disk` must have been read after the poll, so that a member which has
+    /// published itself has its data there.
+    pub fn step(&mut self, seen: &GroupStatus, disk: &DiskState, now: Duration) -> JoinStep {
+        self.unlisted.update(seen, now);
+        if let Some(step) = self.local_step(&seen.instance, disk) {
+            return step;
+        }
+        if seen.lifecycle == Lifecycle::Terminated {
+            return JoinStep::Finish(Finding::broken("this instance is being terminated"));
+        }
+        if seen.lifecycle == Lifecycle::WarmPool {
+            let reason = "this instance is in a warm pool, and joins only on its way into service";
+            return without_lock(seen, Finding::pending(reason));
+        }
+        let Some(own) = seen.own() else {
+            return JoinStep::Wait(Finding::pending(
+                "AWS does not list this instance in its group yet",
+            ));
+        };
+        if let Err(refusal) = rules::check_one_cluster(&seen.view) {
+            return without_lock(seen, *refusal);
+        }
+        if !rules::is_settled(&seen.view) {
+            return JoinStep::Wait(Finding::pending("the membership is changing"));
+        }
+        let inputs = Inputs {
+            planner: self,
+            spec: &self.spec,
+            seen,
+            disk,
+            own,
+        };
+        match rules::running_cluster(&seen.view) {
+            Some(cluster) => inputs.join(&cluster, now),
+            None => inputs.create(),
+        }
+    }
+
+    /// What to undo before `join` ends without success. A learner that never started would keep
+    /// every other instance out, since etcd allows only one. After an interruption the learner
+    /// stays, because etcd may be about to start.
+    pub fn cleanup(&self, seen: &GroupStatus, is_interrupted: bool) -> Vec<JoinChange> {
+        let Some(lock) = own_lock(seen) else {
+            return Vec::new();
+        };
+        let cluster = rules::running_cluster(&seen.view).zip(seen.own());
+        let member = cluster.and_then(|(cluster, own)| {
+            cluster
+                .list
+                .members
+                .iter()
+                .find(|member| rules::is_own_member(&self.spec, own, member))
+        });
+        let free = JoinChange::WriteLock(LockWrite::delete(lock));
+        match member {
+            Some(member) if member.is_learner && !member.has_published() && !is_interrupted => {
+                let why = "this instance's learner, which never started";
+                vec![
+                    JoinChange::DeleteEnvironment,
+                    JoinChange::Remove(member.clone(), why),
+                    free,
+                ]
+            }
+            _ => vec![free],
+        }
+    }
+
+    /// `--dry-run`: the steps that would follow from one poll, if each of them succeeded. It is
+    /// ready if etcd would be allowed to start.
+    pub fn preview(&mut self, mut seen: GroupStatus, mut disk: DiskState) -> Finding {
+        let mut lines = Vec::new();
+        let mut finding = Finding::unknown("the steps do not end");
+        for _ in 0..MAX_PREVIEW_STEPS {
+            match self.step(&seen, &disk, Duration::ZERO) {
+                JoinStep::Apply(change) => {
+                    lines.push(format!("would {change}"));
+                    if let JoinChange::WriteEnvironment(record) = &change {
+                        let variables = record.environment.lines().filter(|l| !l.starts_with('#'));
+                        lines.extend(variables.map(str::to_owned));
+                    }
+                    self.assume_applied(change, &mut seen, &mut disk);
+                }
+                JoinStep::Wait(_) if self.may_etcd_start => {
+                    finding = Finding::ready(
+                        "`join` would take these steps, and go on until this member is a voter",
+                    );
+                    break;
+                }
+                JoinStep::Wait(found) | JoinStep::Finish(found) => {
+                    finding = found;
+                    break;
+                }
+            }
+        }
+        finding.details.extend(lines);
+        finding.warn("this is a dry run, so nothing was changed")
+    }
+
+    fn assume_applied(&mut self, change: JoinChange, seen: &mut GroupStatus, disk: &mut DiskState) {
+        self.applied(&change);
+        let lists = seen
+            .view
+            .answers
+            .values_mut()
+            .flat_map(|answer| &mut answer.list);
+        match change {
+            JoinChange::WriteEnvironment(record) => {
+                disk.environment = Some(record.environment.clone());
+                disk.record = Some(record);
+            }
+            JoinChange::SaveRecord(record) => disk.record = Some(record),
+            JoinChange::WriteLock(write) => {
+                let revision = write.revision + 1;
+                self.claim = Claim::during(&write).after(Some(TxnOutcome::Done(revision)));
+                seen.lock = Ok(write.record.map(|record| HeldLock {
+                    revision,
+                    record: Some(record),
+                    stale: None,
+                    ec2_error: None,
+                }));
+            }
+            JoinChange::Remove(gone, _) => {
+                lists.for_each(|list| list.members.retain(|m| m.id != gone.id))
+            }
+            JoinChange::AddLearner(url) => lists.for_each(|list| {
+                list.members.push(Member {
+                    peer_urls: vec![url.clone()],
+                    is_learner: true,
+                    ..Member::default()
+                })
+            }),
+            // What follows a promotion depends on how the member then answers.
+            JoinChange::Promote(_) => {
+                seen.view.answers.clear();
+            }
+            JoinChange::LetEtcdStart | JoinChange::DeleteEnvironment => {}
+        }
+    }
+}
+
+/// All that one step is chosen from, once this instance is known to be in its group.
+struct Inputs<'a> {
+    planner: &'a Planner,
+    spec: &'a JoinSpec,
+    seen: &'a GroupStatus,
+    disk: &'a DiskState,
+    own: &'a PeerInstance,
+}
+
+impl Inputs<'_> {
+    /// The step while no cluster has quorum.
+    fn create(&self) -> JoinStep {
+        let Inputs {
+            spec,
+            seen,
+            disk,
+            own,
+            ..
+        } = *self;
+        let mut finding = if disk.has_data {
+            Finding::pending("this member has started, and waits for a quorum")
+        } else {
+            match rules::initial_members(spec, seen, own, disk) {
+                Ok(members) => {
+                    match self.configure(environment::for_initial_member(spec, own, &members)) {
+                        Some(step) => return step,
+                        None => Finding::pending(
+                            "the cluster is being created, and etcd has not started here",
+                        ),
+                    }
+                }
+                Err(refusal) => *refusal,
+            }
+        };
+        finding.details.extend(rules::describe_group(spec, seen));
+        JoinStep::Wait(finding)
+    }
+
+    /// The step in a cluster that has quorum.
+    fn join(&self, cluster: &ClusterHealth<'_>, now: Duration) -> JoinStep {
+        let Inputs {
+            spec,
+            seen,
+            disk,
+            own,
+            ..
+        } = *self;
+        let this = cluster
+            .statuses
+            .iter()
+            .find(|status| rules::is_own_member(spec, own, status.member));
+        let startable = this.filter(|this| rules::may_start_as(spec, own, disk, this.member));
+        match (this, startable) {
+            (Some(this), _) if !this.member.is_learner && this.is_healthy() => {
+                return self.finish();
+            }
+            (None, _) if disk.has_data => {
+                return JoinStep::Finish(Finding::broken(format!(
+                    "this instance's data is in {}, but cluster {:x} does not list this instance as a \
+                     member. `join` never deletes data: replace the instance, or move the data away",
+                    spec.data_dir.display(),
+                    cluster.list.cluster
+                )));
+            }
+            // An initial member that is late, or a voter that someone added for us, changes no membership.
+            (_, Some(voter)) if !voter.member.is_learner => {
+                return self.start(cluster, voter.member).unwrap_or_else(|| {
+                    let reason = format!("this member is a voter, and {}", rules::trouble(voter));
+                    without_lock(seen, Finding::pending(reason))
+                });
+            }
+            _ => {}
+        }
+        if let Some(step) = self.refuse_old_release() {
+            return step;
+        }
+        let is_gone = |other: &&Member| {
+            this.is_none_or(|this| this.member.id != other.id)
+                && self.planner.unlisted.may_remove(seen, other, now)
+        };
+        let step = match (cluster.list.members.iter().find(is_gone), startable, this) {
+            (Some(gone), ..) => {
+                JoinStep::Apply(JoinChange::Remove(gone.clone(), "whose instance is gone"))
+            }
+            (_, Some(learner), _) => self.catch_up(cluster, learner),
+            (_, _, Some(former)) if rules::is_silent(&seen.view, former.member) => {
+                let why = "which has this instance's name or address, and whose data is lost";
+                JoinStep::Apply(JoinChange::Remove(former.member.clone(), why))
+            }
+            (_, _, Some(_)) => return without_lock(seen, self.no_data("answers")),
+            (_, _, None) => match rules::check_may_add_learner(spec, seen, cluster) {
+                Err(refusal) => return without_lock(seen, *refusal),
+                Ok(()) if rules::has_record(own, disk) => {
+                    JoinStep::Apply(JoinChange::AddLearner(spec.own_peer_url(own)))
+                }
+                Ok(()) => JoinStep::Apply(JoinChange::SaveRecord(self.record(String::new()))),
+            },
+        };
+        self.take_lock(cluster).unwrap_or(step)
+    }
+
+    fn refuse_old_release(&self) -> Option<JoinStep> {
+        Some(
+            match rules::release_without_learners(&self.seen.view).transpose()? {
+                Ok((url, release)) => JoinStep::Finish(Finding::broken(format!(
+                    "{url} runs etcd {}, which has no learners. A member that votes before it has \
+                 started can cost the quorum, so `join` needs etcd 3.4 or later",
+                    cut(release, 40)
+                ))),
+                // Some releases tell this only to root, and none adds a member for anyone else.
+                Err(error) if error.is_forbidden() => {
+                    JoinStep::Finish(Finding::unknown(NEEDS_ROOT))
+                }
+                Err(error) => without_lock(
+                    self.seen,
+                    Finding::unknown(format!("cannot read a voter's etcd version: {error}")),
+                ),
+            },
+        )
+    }
+
+    /// `None` once the lock has been granted to this process for all of the poll.
+    fn take_lock(&self, cluster: &ClusterHealth<'_>) -> Option<JoinStep> {
+        let GroupStatus {
+            instance, clock, ..
+        } = self.seen;
+        let request = LockRequest {
+            purpose: LockPurpose::Join,
+            reason: "it is joining the cluster".into(),
+            instance: Some(instance.clone()),
+            writer: self.planner.writer,
+        };
+        let write = match (own_lock(self.seen), &self.seen.lock) {
+            (Some(own), _) => {
+                let is_granted = own
+                    .record
+                    .as_ref()
+                    .is_some_and(|record| record.stage == LockStage::Granted);
+                if is_granted && self.planner.claim.covers(own) {
+                    return None;
+                }
+                request.confirm(None, own, LockStage::Granted, *clock)
+            }
+            (None, Ok(lock)) => {
+                let alive = cluster.serving_ids();
+                let counts =
+                    |lock: &&HeldLock| !is_orphaned(lock, instance, self.disk.has_data, &alive);
+                let finding = availability(lock.as_ref().filter(counts), *clock);
+                if !finding.is_ready() {
+                    return Some(JoinStep::Wait(finding));
+                }
+                request.claim(None, lock.as_ref(), *clock)
+            }
+            (None, Err(error)) => return Some(JoinStep::Wait(key_failure("read", error))),
+        };
+        Some(JoinStep::Apply(JoinChange::WriteLock(write)))
+    }
+
+    fn catch_up(&self, cluster: &ClusterHealth<'_>, learner: &MemberStatus<'_>) -> JoinStep {
+        if let Some(step) = self.start(cluster, learner.member) {
+            return step;
+        }
+        if rules::may_promote(self.spec, self.own, &self.seen.view) {
+            return JoinStep::Apply(JoinChange::Promote(learner.member.id));
+        }
+        let reason = format!("this member is a learner, and {}", rules::trouble(learner));
+        JoinStep::Wait(Finding::pending(reason).then_run("journalctl -b -u etcd"))
+    }
+
+    /// The lock is freed before the record says that all is done, since nothing is polled after that.
+    fn finish(&self) -> JoinStep {
+        if let Some(lock) = own_lock(self.seen) {
+            return JoinStep::Apply(JoinChange::WriteLock(LockWrite::delete(lock)));
+        }
+        if let Err(error) = &self.seen.lock {
+            return JoinStep::Wait(key_failure("read", error));
+        }
+        if !self.disk.has_data {
+            return JoinStep::Finish(self.no_data("serves"));
+        }
+        let before = self.disk.environment.clone().unwrap_or_default();
+        let mut record = self.record(environment::after_creation(&before));
+        if record.environment != before {
+            return JoinStep::Apply(JoinChange::WriteEnvironment(record));
+        }
+        record.is_voter = true;
+        JoinStep::Apply(JoinChange::SaveRecord(record))
+    }
+
+    fn no_data(&self, verb: &str) -> Finding {
+        Finding::broken(format!(
+            "this instance's member {verb}, but {} holds no data; is --data-dir right?",
+            self.spec.data_dir.display()
+        ))
+    }
+
+    /// etcd refuses to start with a list of members that is out of date, so until it has run, the
+    /// file follows the cluster.
+    fn start(&self, cluster: &ClusterHealth<'_>, member: &Member) -> Option<JoinStep> {
+        if member.has_published() {
+            return None;
+        }
+        self.configure(environment::for_added_member(
+            self.spec,
+            self.own,
+            member.id,
+            &cluster.list.members,
+        ))
+    }
+
+    /// `None` once the file has this text, and etcd may start.
+    fn configure(&self, text: String) -> Option<JoinStep> {
+        let is_written = self.disk.environment.as_ref() == Some(&text);
+        let record = self.record(text);
+        if !is_written || self.disk.record.as_ref() != Some(&record) {
+            return Some(JoinStep::Apply(JoinChange::WriteEnvironment(record)));
+        }
+        (!self.planner.may_etcd_start).then_some(JoinStep::Apply(JoinChange::LetEtcdStart))
+    }
+
+    fn record(&self, environment: String) -> JoinRecord {
+        JoinRecord {
+            instance: self.own.id.clone(),
+            peer_url: self.spec.own_peer_url(self.own),
+            environment,
+            is_voter: false,
+        }
+    }
+}
+
+/// The lock, if `join` on this instance holds it. A lock of this host's member is not ours to free.
+pub fn own_lock(seen: &GroupStatus) -> Option<&HeldLock> {
+    let lock = seen.lock.as_ref().ok()?.as_ref();
+    lock.filter(|lock| is_held_by_join(lock, &seen.instance))
+}
+
+/// Waits for others, who may need the lock to get out of the way.
+fn without_lock(seen: &GroupStatus, finding: Finding) -> JoinStep {
+    match own_lock(seen) {
+        Some(lock) => JoinStep::Apply(JoinChange::WriteLock(LockWrite::delete(lock))),
+        None => JoinStep::Wait(finding),
+    }
+}

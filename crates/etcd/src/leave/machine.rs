@@ -1,0 +1,481 @@
+//! The machine of one departure, from the notice to the hook's result.
+//!
+//! Each step is chosen from a fresh poll, so a restart needs to know only what `Departure` holds.
+
+use std::time::Duration;
+
+use base::retry::{Retry, RetryClass, default_budget};
+use base::wait::OVERTIME;
+use base::{Finding, Outcome, State, Verdict};
+
+use super::hook::HookReply;
+use super::notice::{Departure, Destination};
+use crate::client::lock::{LockStage, LockWrite};
+use crate::client::{EtcdError, TxnOutcome};
+use crate::lock::{
+    Acquire, LockAction, LockEvent, LockMachine, LockPurpose, LockRequest, POLL_INTERVAL,
+    StabilityWindow,
+};
+use crate::rules::lock::REMOVAL_SETTLES;
+use crate::rules::membership::{pin, shortfall};
+use crate::spec::{HookResult, LeaveSpec};
+use crate::view::{DesiredCapacity, MemberHealth, Membership, MembershipStatus};
+
+/// After so many attempts the leader is removed as it is, which costs an election.
+const MAX_LEADER_MOVES: usize = 3;
+/// The lock of a removed member is stale, so deleting it is only tidy.
+const MAX_DELETIONS: usize = 2;
+/// The pause after etcd has denied access to the key.
+const FORBIDDEN_PAUSE: Duration = Duration::from_secs(5);
+
+/// What the machine asks for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LeaveAction {
+    Sleep(Duration),
+    Save(Departure),
+    /// Free the lock of an instance that is retained.
+    ReleaseLock,
+    Poll,
+    WriteLock(LockWrite),
+    Drain,
+    MoveLeader {
+        from: u64,
+        to: u64,
+    },
+    RemoveMember(u64),
+    /// Read whether the instance is retained. With `wait`, only once Auto Scaling has acted on an ABANDON.
+    CheckRetained {
+        wait: bool,
+    },
+    Complete(HookResult),
+    Finish(HookResult, Outcome, Verdict),
+}
+
+/// The result of a poll.
+#[derive(Clone, Debug)]
+pub struct LeavePoll {
+    pub status: MembershipStatus,
+    pub capacity: DesiredCapacity,
+    /// The member that leads, where that was asked and answered.
+    pub leader: Option<u64>,
+    /// Since the last poll, a refused heartbeat has found the instance retained.
+    pub seems_retained: bool,
+}
+
+/// The result of the last action.
+#[derive(Clone, Debug)]
+pub enum LeaveEvent {
+    Start,
+    Polled(Box<LeavePoll>),
+    LockWritten(Result<TxnOutcome, EtcdError>),
+    /// The drain command has ended, well or not.
+    Drained,
+    /// After these two, the next poll shows whether the call took effect.
+    LeaderMoveSent,
+    RemovalSent,
+    Retained(bool),
+    Completed(HookReply),
+}
+
+#[derive(Debug, PartialEq)]
+enum Phase {
+    /// For the gate and the lock.
+    Waiting,
+    /// The lock is granted at this revision. Each further step still needs the gate's yes.
+    Granted {
+        revision: i64,
+    },
+    /// There is no member to protect. With etcd, a later poll may find one.
+    Exempt(Exemption),
+    TimedOut,
+    /// Unless the instance is retained, it goes back to that phase and takes those actions.
+    CheckingRetained(Box<Phase>, Vec<LeaveAction>),
+    /// The hook needs nothing more. Only whether the instance is retained is still open.
+    Answered(HookResult, Outcome, Verdict),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Exemption {
+    NoEtcd,
+    GroupEnds,
+    Removed,
+    NoMember,
+}
+
+/// The attempts to remove this member. They add up over every grant of one departure.
+#[derive(Default)]
+struct Removal {
+    leader_moves: usize,
+    first_tried: Option<Duration>,
+    /// Until then, a removal that got no reply may still take effect.
+    settles_at: Duration,
+    lock_deletions: usize,
+}
+
+/// One departure.
+pub struct Leave {
+    spec: LeaveSpec,
+    departure: Departure,
+    deadline: Duration,
+    phase: Phase,
+    /// `None` without etcd settings.
+    acquire: Option<Acquire>,
+    /// For how long this host has shown no sign of a member.
+    absence: StabilityWindow,
+    removal: Removal,
+    seems_retained: bool,
+    /// The attempts at the hook, and when the first of them failed.
+    retry: Retry,
+    failing_since: Option<Duration>,
+    /// What the report says in place of the gate and the lock.
+    summary: Option<Finding>,
+}
+
+impl Leave {
+    /// `clock` is in seconds since 1970. `writer` is a random number, by which the lock's record names this process.
+    pub fn new(
+        spec: &LeaveSpec,
+        departure: Departure,
+        instance: &str,
+        clock: i64,
+        writer: u32,
+    ) -> Leave {
+        let waited = clock.saturating_sub(departure.noticed).try_into();
+        let deadline = spec
+            .timing
+            .timeout
+            .saturating_sub(Duration::from_secs(waited.unwrap_or(0)));
+        let request = LockRequest {
+            purpose: if spec.removes_member {
+                LockPurpose::Remove
+            } else {
+                LockPurpose::Leave
+            },
+            reason: match departure.destination {
+                Destination::Termination => "its instance is being terminated".into(),
+                Destination::WarmPool => "its instance is returning to the warm pool".into(),
+            },
+            instance: Some(instance.into()),
+            writer,
+        };
+        let goal = if spec.drain.is_some() && !departure.drained {
+            LockStage::Draining
+        } else {
+            LockStage::Granted
+        };
+        let stable_for = spec.timing.stable_for;
+        Leave {
+            spec: spec.clone(),
+            departure,
+            deadline,
+            phase: Phase::Waiting,
+            acquire: spec
+                .lock
+                .is_some()
+                .then(|| Acquire::new(request, goal, stable_for, deadline)),
+            absence: StabilityWindow::new(stable_for),
+            removal: Removal::default(),
+            seems_retained: false,
+            retry: Retry::default(),
+            failing_since: None,
+            summary: None,
+        }
+    }
+
+    /// `now` counts from the start.
+    pub fn next(&mut self, event: LeaveEvent, now: Duration) -> Vec<LeaveAction> {
+        let saved = self.departure.clone();
+        let mut actions = match event {
+            LeaveEvent::Retained(is_retained) => self.after_check(is_retained, now),
+            event => {
+                let actions = self.after(event, now);
+                self.unless_retained(actions)
+            }
+        };
+        if self.departure != saved {
+            actions.insert(0, LeaveAction::Save(self.departure.clone()));
+        }
+        actions
+    }
+
+    /// Each check's name and finding, for the log and the report.
+    pub fn findings(&self) -> Vec<(&'static str, &Finding)> {
+        match (&self.summary, &self.acquire) {
+            (None, Some(acquire)) => acquire.findings().into(),
+            (summary, _) => summary.iter().map(|finding| ("etcd", finding)).collect(),
+        }
+    }
+
+    fn after(&mut self, event: LeaveEvent, now: Duration) -> Vec<LeaveAction> {
+        match event {
+            LeaveEvent::Start if self.acquire.is_none() => {
+                self.exempt(Exemption::NoEtcd, "no etcd is configured")
+            }
+            LeaveEvent::Start | LeaveEvent::Retained(_) => vec![LeaveAction::Poll],
+            LeaveEvent::Polled(poll) => self.after_poll(*poll),
+            LeaveEvent::LockWritten(result) if self.phase == Phase::Waiting => {
+                self.acquire(LockEvent::Written(result), now)
+            }
+            LeaveEvent::LockWritten(_) => self.complete(),
+            LeaveEvent::Drained => {
+                self.departure.drained = true;
+                self.acquire.iter_mut().for_each(Acquire::resume);
+                self.retry_after(Duration::ZERO)
+            }
+            LeaveEvent::LeaderMoveSent => poll_after(POLL_INTERVAL),
+            LeaveEvent::RemovalSent => {
+                self.removal.settles_at = now + REMOVAL_SETTLES;
+                poll_after(POLL_INTERVAL)
+            }
+            LeaveEvent::Completed(reply) => self.after_reply(reply, now),
+        }
+    }
+
+    /// A retained instance goes on working, so it must be neither drained nor removed. Its state is
+    /// read before the poll that leads to a removal, so that the gate's yes is fresh.
+    fn unless_retained(&mut self, actions: Vec<LeaveAction>) -> Vec<LeaveAction> {
+        let must_check = match actions.last() {
+            Some(LeaveAction::Drain) => true,
+            Some(LeaveAction::Poll) => {
+                matches!(self.phase, Phase::Granted { .. })
+                    || std::mem::take(&mut self.seems_retained)
+            }
+            _ => false,
+        };
+        if !must_check {
+            return actions;
+        }
+        let phase = std::mem::replace(&mut self.phase, Phase::Waiting);
+        self.phase = Phase::CheckingRetained(Box::new(phase), actions);
+        vec![LeaveAction::CheckRetained { wait: false }]
+    }
+
+    fn after_check(&mut self, is_retained: bool, now: Duration) -> Vec<LeaveAction> {
+        let (result, outcome) = match std::mem::replace(&mut self.phase, Phase::Waiting) {
+            Phase::CheckingRetained(phase, actions) if !is_retained => {
+                self.phase = *phase;
+                return actions;
+            }
+            Phase::Answered(result, outcome, verdict) if !is_retained => {
+                return vec![LeaveAction::Finish(result, outcome, verdict)];
+            }
+            Phase::Answered(result, outcome, _) => (result, outcome),
+            _ => (HookResult::Abandon, Outcome::NotWaiting),
+        };
+        self.departure.result = Some(result.as_str().into());
+        vec![
+            // A removal that got no reply needs the lock for as long as it may take effect.
+            LeaveAction::Sleep(self.removal.settles_at.saturating_sub(now)),
+            LeaveAction::ReleaseLock,
+            LeaveAction::Finish(result, outcome, Verdict::NotReady),
+        ]
+    }
+
+    fn after_poll(&mut self, poll: LeavePoll) -> Vec<LeaveAction> {
+        let mut status = poll.status;
+        self.seems_retained |= poll.seems_retained;
+        pin(&mut self.departure.member, &mut status);
+        if poll.capacity == DesiredCapacity::Known(0) {
+            return self.exempt(
+                Exemption::GroupEnds,
+                "the group's desired capacity is 0, so every member goes",
+            );
+        }
+        if let Membership::Removed(id) = status.this {
+            let actions = self.exempt(
+                Exemption::Removed,
+                &format!("this member ({id:x}) has been removed"),
+            );
+            return match status.own_lock() {
+                Some(lock) if !self.must_drain() && self.removal.lock_deletions < MAX_DELETIONS => {
+                    self.removal.lock_deletions += 1;
+                    vec![LeaveAction::WriteLock(LockWrite::delete(lock))]
+                }
+                _ => actions,
+            };
+        }
+        match (&self.phase, status.this) {
+            (Phase::Exempt(Exemption::NoMember), Membership::Absent)
+            | (Phase::Exempt(Exemption::Removed), Membership::Absent | Membership::Unknown) => {
+                return self.complete();
+            }
+            (Phase::Exempt(_), _) => self.phase = Phase::Waiting,
+            _ => {}
+        }
+        if let Some(actions) = self.without_member(&status) {
+            return actions;
+        }
+        if let Phase::Granted { revision } = self.phase {
+            if let Some(this) = status.member()
+                && status
+                    .own_lock()
+                    .is_some_and(|lock| lock.revision == revision)
+                && status.finding.is_ready()
+            {
+                return self.depart(&status, this, poll.leader);
+            }
+            self.phase = Phase::Waiting;
+            self.acquire.iter_mut().for_each(Acquire::resume);
+        }
+        let size = self.spec.lock.as_ref().and_then(|lock| lock.etcd.size);
+        if let Some(reason) = shortfall(&status, size, &poll.capacity)
+            && status.finding.is_ready()
+        {
+            status.finding.state = State::Pending;
+            status.finding.reason = reason;
+        }
+        let now = status.ended;
+        self.acquire(LockEvent::Polled(Box::new(status)), now)
+    }
+
+    /// An instance that never became a member goes once that has been so for a whole window.
+    fn without_member(&mut self, status: &MembershipStatus) -> Option<Vec<LeaveAction>> {
+        const NO_MEMBER: &str = "this instance has no etcd member";
+        let is_absent = status.this == Membership::Absent;
+        let state = if is_absent {
+            State::Ready
+        } else {
+            State::Pending
+        };
+        let finding = self.absence.observe(status, Finding::new(state, NO_MEMBER));
+        if finding.is_ready() {
+            return Some(self.exempt(Exemption::NoMember, NO_MEMBER));
+        }
+        let is_waiting = is_absent && !self.absence.is_out_of_time(status, self.deadline);
+        self.summary = is_waiting.then_some(finding);
+        is_waiting.then(|| poll_after(POLL_INTERVAL))
+    }
+
+    /// Passes an event to the lock's machine, and turns its actions into ours.
+    fn acquire(&mut self, event: LockEvent, now: Duration) -> Vec<LeaveAction> {
+        let Some(acquire) = &mut self.acquire else {
+            return self.complete();
+        };
+        let actions = acquire.next(event, now);
+        let revision = acquire.revision().unwrap_or_default();
+        let translate = |action| match action {
+            LockAction::Sleep(pause) => vec![LeaveAction::Sleep(pause)],
+            LockAction::Poll => vec![LeaveAction::Poll],
+            LockAction::Write(write) => vec![LeaveAction::WriteLock(write)],
+            LockAction::Finish(Verdict::Ready) if self.must_drain() => vec![LeaveAction::Drain],
+            LockAction::Finish(Verdict::Ready) => {
+                self.phase = Phase::Granted { revision };
+                vec![LeaveAction::Poll]
+            }
+            LockAction::Finish(_) if now < self.deadline => poll_after(FORBIDDEN_PAUSE),
+            LockAction::Finish(_) => self.time_out(),
+        };
+        actions.into_iter().flat_map(translate).collect()
+    }
+
+    /// The next step of a member that holds the lock and has the gate's yes.
+    fn depart(
+        &mut self,
+        status: &MembershipStatus,
+        this: &MemberHealth,
+        leader: Option<u64>,
+    ) -> Vec<LeaveAction> {
+        if !self.spec.removes_member {
+            return self.complete();
+        }
+        let removal = &mut self.removal;
+        if leader == Some(this.id) && removal.leader_moves < MAX_LEADER_MOVES {
+            let may_lead = |other: &&MemberHealth| {
+                other.id != this.id && other.is_healthy && !other.is_learner
+            };
+            let successors: Vec<_> = status.members.iter().filter(may_lead).collect();
+            let successor = successors.iter().cycle().nth(removal.leader_moves);
+            removal.leader_moves += 1;
+            if let Some(successor) = successor {
+                return vec![LeaveAction::MoveLeader {
+                    from: this.id,
+                    to: successor.id,
+                }];
+            }
+        }
+        // etcd refuses a removal for some seconds after a peer has connected.
+        let first_tried = *removal.first_tried.get_or_insert(status.began);
+        if status.began > self.deadline.max(first_tried + OVERTIME) {
+            self.summary = Some(Finding::pending("etcd has refused to remove this member"));
+            return self.time_out();
+        }
+        vec![LeaveAction::RemoveMember(this.id)]
+    }
+
+    fn exempt(&mut self, why: Exemption, reason: &str) -> Vec<LeaveAction> {
+        self.phase = Phase::Exempt(why);
+        self.summary = Some(Finding::ready(reason));
+        self.complete()
+    }
+
+    fn time_out(&mut self) -> Vec<LeaveAction> {
+        self.phase = Phase::TimedOut;
+        self.complete()
+    }
+
+    fn must_drain(&self) -> bool {
+        self.spec.drain.is_some() && !self.departure.drained
+    }
+
+    fn result(&self) -> (HookResult, Verdict) {
+        match self.phase {
+            Phase::TimedOut => (self.spec.on_timeout, Verdict::NotReady),
+            _ => (HookResult::Continue, Verdict::Ready),
+        }
+    }
+
+    /// An abandoned instance may be retained because etcd needs it, so it is not drained.
+    fn complete(&self) -> Vec<LeaveAction> {
+        match self.result() {
+            (HookResult::Continue, _) if self.must_drain() => vec![LeaveAction::Drain],
+            (result, _) => vec![LeaveAction::Complete(result)],
+        }
+    }
+
+    /// Checks quorum and membership again before each retry, where they decide the result.
+    fn retry_after(&self, pause: Duration) -> Vec<LeaveAction> {
+        match self.phase {
+            Phase::Exempt(Exemption::NoEtcd) | Phase::TimedOut => {
+                [vec![LeaveAction::Sleep(pause)], self.complete()].concat()
+            }
+            _ => poll_after(pause),
+        }
+    }
+
+    fn after_reply(&mut self, reply: HookReply, now: Duration) -> Vec<LeaveAction> {
+        let (result, verdict) = self.result();
+        let (class, jitter) = match reply {
+            HookReply::Accepted => return self.answered(Outcome::Accepted),
+            HookReply::Over(_) => return self.answered(Outcome::NotWaiting),
+            HookReply::Failed { class, jitter, .. } => (class, f64::from(jitter) / 255.0),
+        };
+        let spent = now.saturating_sub(*self.failing_since.get_or_insert(now));
+        let budget = default_budget(spent, self.deadline.saturating_sub(now));
+        let outcome = match (self.retry.pause_after(class, spent, budget, jitter), class) {
+            (Some(pause), _) => return self.retry_after(pause),
+            (None, RetryClass::Transient | RetryClass::TooEarly | RetryClass::LocalFile) => {
+                Outcome::Undelivered
+            }
+            (None, _) => Outcome::Refused,
+        };
+        vec![LeaveAction::Finish(result, outcome, verdict)]
+    }
+
+    /// An instance whose hook was already over, or that we have abandoned, may be retained.
+    fn answered(&mut self, outcome: Outcome) -> Vec<LeaveAction> {
+        let (result, verdict) = self.result();
+        self.departure.result = Some(result.as_str().into());
+        self.phase = Phase::Answered(result, outcome, verdict);
+        vec![match (outcome, result) {
+            (Outcome::NotWaiting, _) => LeaveAction::CheckRetained { wait: false },
+            (_, HookResult::Abandon) if self.acquire.is_some() => {
+                LeaveAction::CheckRetained { wait: true }
+            }
+            _ => LeaveAction::Finish(result, outcome, verdict),
+        }]
+    }
+}
+
+fn poll_after(pause: Duration) -> Vec<LeaveAction> {
+    vec![LeaveAction::Sleep(pause), LeaveAction::Poll]
+}

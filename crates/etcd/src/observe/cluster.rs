@@ -1,0 +1,631 @@
+//! Polls the members and reads the lock. Every command reads the cluster through this client.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::rc::Rc;
+use std::time::Duration;
+
+use base::Finding;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use host::describe;
+use host::names::Location;
+use host::state::Store;
+use tokio::time::{Instant, timeout_at};
+use url::Url;
+
+use super::divergence::Divergences;
+use super::{AwsReader, Depth, Network, Transport};
+use crate::client::grpc::Member;
+use crate::client::lock::{HeldLock, LockRecord, LockWrite};
+use crate::client::{EtcdError, MAX_URLS, MemberList, READ_TIMEOUT, TxnOutcome, address};
+use crate::rules::health::{ClusterHealth, FaultKind, reference_list};
+use crate::rules::verdict::Assessment;
+use crate::rules::{self, instance};
+use crate::spec::{EtcdSpec, Level};
+use crate::view::{ApiKind, ClusterView, EndpointAnswer, InstanceStatus, PeerLinks, PortState};
+
+/// How long a yes waits for the members that it does not need, for the sake of the table.
+const GRACE: Duration = Duration::from_millis(250);
+/// For how long a working link is not checked again.
+const LINKS_INTERVAL: Duration = Duration::from_secs(5);
+/// The same for this member's metrics, where only warnings come of them.
+pub const WARNINGS_INTERVAL: Duration = Duration::from_secs(60);
+/// How often EC2 is asked about one holder of the lock.
+const EC2_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The listed endpoints by where they are. Those on other hosts are left out.
+pub struct LocalEndpoints {
+    pub here: Vec<Url>,
+    /// They have no address or no route yet, so they may turn out to be on this host.
+    pub unresolved: Vec<Url>,
+}
+
+impl LocalEndpoints {
+    /// Looks up each endpoint's name. No packet goes to the endpoints.
+    pub async fn find(transport: &impl Transport, endpoints: &[Url]) -> LocalEndpoints {
+        let locations = join_all(endpoints.iter().map(|url| transport.locate(url))).await;
+        let those = |wanted: fn(Location) -> bool| {
+            let located = endpoints.iter().zip(&locations);
+            let matching = located.filter(|(_, location)| wanted(**location));
+            matching.map(|(url, _)| url.clone()).collect()
+        };
+        LocalEndpoints {
+            here: those(Location::is_local),
+            unresolved: those(|location| location == Location::Unreachable),
+        }
+    }
+}
+
+/// The other members, as this member last listed them.
+#[derive(Clone)]
+struct FormerPeers {
+    cluster: u64,
+    urls: Vec<Url>,
+}
+
+impl FormerPeers {
+    fn of(list: &MemberList) -> FormerPeers {
+        let others = list
+            .members
+            .iter()
+            .filter(|member| member.id != list.member);
+        FormerPeers {
+            cluster: list.cluster,
+            urls: others
+                .flat_map(|member| Member::urls(&member.client_urls))
+                .collect(),
+        }
+    }
+
+    async fn saved_by_run(spec: &EtcdSpec) -> Option<FormerPeers> {
+        let store = Store::open(spec.state_dir.clone()?);
+        let (_, last) = store.read(Vec::new()).await.member?;
+        Some(FormerPeers {
+            cluster: u64::from_str_radix(&last.cluster_id, 16).ok()?,
+            urls: Member::urls(&last.peers).collect(),
+        })
+    }
+}
+
+/// What EC2 last said of the instance of the lock's holder.
+struct HolderStatus {
+    instance: String,
+    asked: Duration,
+    status: InstanceStatus,
+}
+
+/// Reads one cluster, and remembers what later polls need.
+pub struct ClusterClient<T> {
+    transport: Rc<T>,
+    divergences: Divergences,
+    former_peers: Option<FormerPeers>,
+    /// The member that was found to be really behind the local endpoint.
+    confirmed_member: Option<u64>,
+    /// Once the local endpoint has answered for two members, it is a proxy for good.
+    rotates: bool,
+    /// When each member's peer port last accepted a connection.
+    last_open: BTreeMap<u64, Duration>,
+    holder: Option<HolderStatus>,
+    /// The addresses that served reads at the last poll, best first, each with its member if known.
+    serving: Vec<(Option<u64>, String)>,
+}
+
+impl<T: Transport> ClusterClient<T> {
+    /// Nothing is asked before the first poll.
+    pub fn new(transport: T) -> Self {
+        ClusterClient {
+            transport: Rc::new(transport),
+            divergences: Divergences::default(),
+            former_peers: None,
+            confirmed_member: None,
+            rotates: false,
+            last_open: BTreeMap::new(),
+            holder: None,
+            serving: Vec::new(),
+        }
+    }
+
+    /// The way to etcd.
+    pub fn transport(&self) -> &T {
+        &self.transport
+    }
+
+    /// Asks the listed endpoints and then every member, side by side. `local` is the only listed
+    /// endpoint on this host.
+    pub async fn poll(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {
+        let began = self.transport.now();
+        let (mut view, connections) = self.ask_all(spec, local).await;
+        if asks_members(spec, &view)
+            && let Some(list) = reference_list(&view).cloned()
+        {
+            let transport = &*self.transport;
+            self.divergences
+                .compare(transport, &list, &mut view, &connections)
+                .await;
+            self.divergences.apply(&mut view);
+            view.links = self.read_links(spec, &view, began).await;
+        }
+        view
+    }
+
+    /// Asks hosts that may not run etcd at all, each given by its client URL and perhaps its peer
+    /// URL, and then every member that they list. It waits for every answer, and commits nothing.
+    pub async fn poll_hosts(
+        &self,
+        spec: &EtcdSpec,
+        hosts: &[(Url, Option<String>)],
+    ) -> ClusterView {
+        let asking = hosts
+            .iter()
+            .map(|(url, peer_url)| self.ask_host(spec, url, peer_url.as_deref()));
+        let mut view = ClusterView::default();
+        view.answers.extend(join_all(asking).await);
+        view.listed = view.answers.keys().cloned().collect();
+        // A member may advertise a name, or be outside the group.
+        let members = reference_list(&view).filter(|_| rules::join::has_quorum(&view));
+        let advertised = members
+            .iter()
+            .flat_map(|list| &list.members)
+            .flat_map(|m| Member::urls(&m.client_urls));
+        let others: BTreeSet<_> = advertised
+            .filter(|url| !view.answers.contains_key(&address(url)))
+            .collect();
+        let asking = others.iter().map(|url| self.ask_host(spec, url, None));
+        view.answers.extend(join_all(asking).await);
+        self.transport
+            .retain(&view.answers.keys().cloned().collect());
+        view
+    }
+
+    /// The finding of the etcd check. While another member holds the lock, a yes that rests on a
+    /// spare voter becomes a no.
+    pub async fn finding_with_lock(
+        &mut self,
+        assessment: &Assessment<'_>,
+        aws: &impl AwsReader,
+    ) -> Finding {
+        let mut finding = assessment.finding();
+        if let Some(cluster) = &assessment.cluster
+            && let Some(address) =
+                rules::lock::address_to_read(assessment.spec.level, cluster, &finding)
+        {
+            self.prefer(vec![(None, address.into())]);
+            let healthy = cluster.statuses.iter().filter(|status| status.is_healthy());
+            let healthy: Vec<_> = healthy.map(|status| status.member.id).collect();
+            let lock = self.read_lock(assessment.spec, &healthy, aws).await;
+            rules::lock::apply_to_verdict(
+                &mut finding,
+                cluster,
+                &lock,
+                self.transport.wall_clock(),
+            );
+        }
+        finding
+    }
+
+    /// Sets the addresses through which the lock is read and changes are made, best first.
+    pub(super) fn prefer(&mut self, serving: Vec<(Option<u64>, String)>) {
+        self.serving = serving;
+    }
+
+    /// A connection to a member that served reads at the last poll: to this one, or to the best.
+    pub async fn connect(
+        &self,
+        spec: &EtcdSpec,
+        member: Option<u64>,
+    ) -> Result<T::Connection, EtcdError> {
+        let mut serving = self.serving.iter();
+        let url = serving.find(|(id, _)| member.is_none() || *id == member);
+        let url = url.and_then(|(_, address)| address.parse().ok());
+        let url = url.ok_or_else(|| EtcdError::Unreachable("no member serves reads".into()))?;
+        self.transport.connect(spec, &url).await
+    }
+
+    /// `None` if the lock is free. EC2 is not asked about the members that are `alive`.
+    pub(super) async fn read_lock(
+        &mut self,
+        spec: &EtcdSpec,
+        alive: &[u64],
+        aws: &impl AwsReader,
+    ) -> Result<Option<HeldLock>, EtcdError> {
+        let connection = self.connect(spec, None).await?;
+        let Some(entry) = self.transport.get(&connection, &spec.lock_key).await? else {
+            return Ok(None);
+        };
+        let mut lock = HeldLock {
+            revision: entry.revision,
+            record: LockRecord::decode(&entry.value),
+            stale: None,
+            ec2_error: None,
+        };
+        let Some(record) = &lock.record else {
+            return Ok(Some(lock));
+        };
+        // An earlier list might lack a holder that has only just joined.
+        let list = self.transport.members(&connection, READ_TIMEOUT).await?;
+        lock.stale = rules::lock::stale_in_etcd(record, &list, self.transport.wall_clock());
+        if lock.stale.is_none()
+            && let Some(id) = rules::lock::instance_to_check(record, alive)
+        {
+            let status = self.holder_status(id, aws).await;
+            lock.stale = rules::lock::stale_in_ec2(record, &status, self.transport.wall_clock());
+            if let InstanceStatus::Unknown(cause) = status {
+                lock.ec2_error = Some(format!(
+                    "cannot tell whether {id} is gone: ec2:DescribeInstances failed ({cause})"
+                ));
+            }
+        }
+        Ok(Some(lock))
+    }
+
+    async fn holder_status(&mut self, id: &str, aws: &impl AwsReader) -> InstanceStatus {
+        if let Some(last) = &self.holder
+            && last.instance == id
+            && self.transport.now() < last.asked + EC2_INTERVAL
+        {
+            return last.status.clone();
+        }
+        let status = instance::of_holder(id, aws.is_instance_terminated(id).await);
+        self.holder = Some(HolderStatus {
+            instance: id.into(),
+            asked: self.transport.now(),
+            status: status.clone(),
+        });
+        status
+    }
+
+    async fn ask_host(
+        &self,
+        spec: &EtcdSpec,
+        url: &Url,
+        peer_url: Option<&str>,
+    ) -> (String, EndpointAnswer) {
+        let mut answer;
+        if let Err(error) = self.transport.try_connect(url).await {
+            answer = EndpointAnswer::failed(EtcdError::Unreachable(describe(&error)));
+            answer.closed_port = Some(match error.kind() {
+                ErrorKind::ConnectionRefused => PortState::Refused,
+                _ => PortState::Silent,
+            });
+        } else {
+            answer = self.transport.ask(spec, url, Depth::Status).await.0;
+        }
+        if rules::join::is_starting(&answer)
+            && let Some(url) = peer_url.and_then(|url| url.parse().ok())
+        {
+            answer.peer_port_members = self.transport.members_at_peer_port(spec, &url).await;
+        }
+        (address(url), answer)
+    }
+
+    async fn ask_all(
+        &mut self,
+        spec: &EtcdSpec,
+        local: Option<&Url>,
+    ) -> (ClusterView, BTreeMap<String, T::Connection>) {
+        let mut view = ClusterView {
+            listed: spec.endpoints.iter().map(address).collect(),
+            local: local.map(address),
+            is_whole_cluster: local.is_none() && spec.checks_whole_cluster(),
+            ..ClusterView::default()
+        };
+        let depth = match spec.level {
+            Level::Quorum => Depth::Read,
+            _ => Depth::Commit,
+        };
+        let transport = &*self.transport.clone();
+        let mut connections = BTreeMap::new();
+        let mut asked = BTreeSet::new();
+        let mut asking = FuturesUnordered::new();
+        let mut deadline = None;
+        let mut to_ask = spec.endpoints.clone();
+        loop {
+            for url in to_ask.drain(..).filter(|url| asked.insert(address(url))) {
+                if local != Some(&url) && !is_alias_of_local(&view, &url) {
+                    self.prefetch_metrics(spec, &url, false);
+                }
+                asking.push(async move {
+                    let answer = transport.ask(spec, &url, depth).await;
+                    (url, answer)
+                });
+            }
+            let next = match asking.next().now_or_never() {
+                Some(next) => next,
+                None => {
+                    let has_member = asks_members(spec, &view);
+                    let grace = if has_member { GRACE } else { Duration::ZERO };
+                    let is_yes = Assessment::new(spec, &view).is_conclusive(has_member);
+                    deadline = is_yes.then(|| deadline.unwrap_or(Instant::now() + grace));
+                    match deadline {
+                        Some(deadline) => timeout_at(deadline, asking.next()).await.ok().flatten(),
+                        None => asking.next().await,
+                    }
+                }
+            };
+            let Some((url, (answer, connection))) = next else {
+                break;
+            };
+            if local == Some(&url) {
+                // Only now, since gathering them would have held up this member's answers, and
+                // with those the questions to its peers.
+                if answer.list.is_ok() {
+                    self.prefetch_metrics(spec, &url, true);
+                }
+                view.proxied = self.is_proxy(spec, &url, &answer).await;
+                if spec.level.is_gate() && !view.proxied {
+                    to_ask.extend(self.fallback_peers(spec, &answer).await);
+                }
+            } else if self.is_former_peer(&url, &answer) {
+                view.former_peers.insert(address(&url));
+            }
+            connections.extend(connection.map(|connection| (address(&url), connection)));
+            view.answers.insert(address(&url), answer);
+            if view.members_here.is_empty() {
+                view.members_here = self.members_here(&view).await;
+            }
+            if asks_members(spec, &view)
+                && let Some(list) = reference_list(&view)
+            {
+                let is_new =
+                    |member: &&Member| !member.client_urls.iter().all(|url| asked.contains(url));
+                let members = list.members.iter().filter(is_new);
+                to_ask.extend(members.flat_map(|member| Member::urls(&member.client_urls)));
+            }
+        }
+        transport.retain(&asked);
+        (view, connections)
+    }
+
+    fn prefetch_metrics(&self, spec: &EtcdSpec, url: &Url, is_local: bool) {
+        if let Some(max_age) = metrics_age(spec, is_local) {
+            self.transport.prefetch_metrics(spec, url, max_age);
+        }
+    }
+
+    /// Whom to ask in place of this member, if it does not list the members itself.
+    async fn fallback_peers(&mut self, spec: &EtcdSpec, own: &EndpointAnswer) -> Vec<Url> {
+        match &own.list {
+            Ok(list) => {
+                self.former_peers = Some(FormerPeers::of(list));
+                return Vec::new();
+            }
+            Err(_) if self.former_peers.is_none() => {
+                self.former_peers = FormerPeers::saved_by_run(spec).await;
+            }
+            Err(_) => {}
+        }
+        self.former_peers
+            .iter()
+            .flat_map(|peers| peers.urls.clone())
+            .collect()
+    }
+
+    /// A former peer's address may have passed to another cluster.
+    fn is_former_peer(&self, url: &Url, answer: &EndpointAnswer) -> bool {
+        let (Some(peers), Ok(list)) = (&self.former_peers, &answer.list) else {
+            return false;
+        };
+        list.cluster == peers.cluster && peers.urls.contains(url)
+    }
+
+    /// Whether the local endpoint passes requests on. A gateway picks another member for each connection.
+    async fn is_proxy(&mut self, spec: &EtcdSpec, url: &Url, answer: &EndpointAnswer) -> bool {
+        let Ok(list) = &answer.list else {
+            return self.rotates;
+        };
+        let Some(member) = list.members.iter().find(|member| member.id == list.member) else {
+            return list.member == 0;
+        };
+        if self.rotates || self.confirmed_member == Some(member.id) {
+            return self.rotates;
+        }
+        if !member
+            .addresses()
+            .any(|advertised| advertised == address(url))
+        {
+            if !self.is_here(member).await {
+                return true;
+            }
+            if answer.api == ApiKind::Grpc && spec.level != Level::Quorum {
+                let transport = &self.transport;
+                let again = async {
+                    let connection = transport.connect(spec, url).await?;
+                    transport.members(&connection, READ_TIMEOUT / 4).await
+                };
+                self.rotates = again.await.is_ok_and(|again| again.member != member.id);
+            }
+        }
+        self.confirmed_member = Some(member.id);
+        self.rotates
+    }
+
+    /// Whether a member advertises an address of this host. A loopback client URL is a default, and proves nothing.
+    async fn is_here(&self, member: &Member) -> bool {
+        for url in Member::urls(&member.peer_urls) {
+            if self.transport.locate(&url).await.is_local() {
+                return true;
+            }
+        }
+        for url in Member::urls(&member.client_urls) {
+            if self.transport.locate(&url).await == Location::Here {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Who is behind a local endpoint that does not say so itself, as a dead member or a learner does not.
+    async fn members_here(&self, view: &ClusterView) -> Vec<u64> {
+        let is_silent = |local: &&String| {
+            view.answers
+                .get(*local)
+                .is_some_and(|own| own.list.is_err())
+        };
+        let Some(local) = view.local.as_ref().filter(is_silent) else {
+            return Vec::new();
+        };
+        let members = reference_list(view).map_or(&[][..], |list| &list.members);
+        let advertises =
+            |member: &&Member| member.addresses().any(|advertised| advertised == *local);
+        if let [only] = members.iter().filter(advertises).collect::<Vec<_>>()[..] {
+            return vec![only.id];
+        }
+        let here = members
+            .iter()
+            .map(async |member| self.is_here(member).await.then_some(member.id));
+        join_all(here).await.into_iter().flatten().collect()
+    }
+
+    /// Gathers the members' own word on their peer connections, and tries ports from this host.
+    ///
+    /// Where all is well, this collects metrics that were read beside the other calls, and on a
+    /// follower's host tries the other followers' peer ports.
+    async fn read_links(
+        &mut self,
+        spec: &EtcdSpec,
+        view: &ClusterView,
+        began: Duration,
+    ) -> PeerLinks {
+        let Some(cluster) = ClusterHealth::assess(spec.member.as_deref(), view) else {
+            return PeerLinks::default();
+        };
+        let usual_age = |is_local| metrics_age(spec, is_local);
+        let mut links = PeerLinks {
+            connected: self
+                .read_connections(spec, view, cluster.list, usual_age)
+                .await,
+            host: cluster
+                .this
+                .filter(|_| view.local.is_some())
+                .map(|this| this.id),
+            ..PeerLinks::default()
+        };
+
+        // With no link evidence yet, every member that does not answer is silent or never started.
+        let statuses = cluster.statuses.iter();
+        let silent =
+            statuses.filter(|status| status.has(FaultKind::Silent) || status.has(FaultKind::Dead));
+        let silent: Vec<_> = silent.map(|status| status.member).collect();
+        let mut to_try = silent.clone();
+        let mut is_in_doubt = !silent.is_empty();
+        let now = self.transport.now();
+        self.last_open
+            .retain(|_, when| now < *when + LINKS_INTERVAL);
+        for [one, other] in cluster.healthy_pairs() {
+            let is_doubted = links.is_in_doubt(one.id, other.id);
+            is_in_doubt |= is_doubted;
+            for (own, peer) in [(one, other), (other, one)] {
+                // The reads have proved the leader's links, and a member logs each bare connection
+                // to a TLS port, so only those between followers are tried, and not at each poll.
+                let is_unseen = spec.needs_links()
+                    && !cluster
+                        .leader
+                        .is_some_and(|leader| [own.id, peer.id].contains(&leader))
+                    && !self.last_open.contains_key(&peer.id);
+                if links.host == Some(own.id) && (is_doubted || is_unseen) {
+                    to_try.push(peer);
+                }
+            }
+        }
+
+        let fresh = async {
+            if is_in_doubt {
+                let this_poll = |_| Some(self.transport.now().saturating_sub(began));
+                links.connected = self
+                    .read_connections(spec, view, cluster.list, this_poll)
+                    .await;
+            }
+        };
+        (links.peer_ports, links.client_ports, ()) = tokio::join!(
+            self.try_ports(&to_try, |member| &member.peer_urls),
+            self.try_ports(&silent, |member| &member.client_urls),
+            fresh
+        );
+        let open = links
+            .peer_ports
+            .iter()
+            .filter(|(_, port)| **port == PortState::Open);
+        let now = self.transport.now();
+        self.last_open.extend(open.map(|(id, _)| (*id, now)));
+        links
+    }
+
+    /// The peers that each member with quorum is connected to, by its metrics.
+    async fn read_connections(
+        &self,
+        spec: &EtcdSpec,
+        view: &ClusterView,
+        reference: &MemberList,
+        max_age: impl Fn(bool) -> Option<Duration>,
+    ) -> BTreeMap<u64, BTreeSet<u64>> {
+        let mut addresses = BTreeMap::new();
+        for (address, answer) in &view.answers {
+            if let (Ok(_), Ok(list)) = (&answer.read, &answer.list)
+                && list.is_same_cluster(reference)
+                && (view.local.as_ref() == Some(address) || !addresses.contains_key(&list.member))
+            {
+                addresses.insert(list.member, address);
+            }
+        }
+        let read = async |(id, address): (u64, &String)| {
+            let max_age = max_age(view.local.as_ref() == Some(address))?;
+            let metrics = self.transport.metrics(spec, address, max_age).await?;
+            metrics.links.clone().filter(|(own, _)| *own == id)
+        };
+        let reads = addresses.into_iter().map(read);
+        join_all(reads).await.into_iter().flatten().collect()
+    }
+
+    /// The best state of each member's ports.
+    async fn try_ports(
+        &self,
+        members: &[&Member],
+        urls: fn(&Member) -> &Vec<String>,
+    ) -> BTreeMap<u64, PortState> {
+        let try_member = async |member: &&Member| {
+            let urls: Vec<_> = Member::urls(urls(member)).take(MAX_URLS).collect();
+            let states = join_all(urls.iter().map(|url| self.transport.port_state(url))).await;
+            Some((member.id, states.into_iter().flatten().min()?))
+        };
+        let tries = members.iter().map(try_member);
+        join_all(tries).await.into_iter().flatten().collect()
+    }
+}
+
+impl ClusterClient<Network> {
+    /// Makes a conditional write of the lock, through the best member of the last poll.
+    pub async fn write_lock(
+        &self,
+        spec: &EtcdSpec,
+        write: &LockWrite,
+    ) -> Result<TxnOutcome, EtcdError> {
+        let value = write.record.as_ref().map(LockRecord::encode);
+        let connection = self.connect(spec, None).await?;
+        connection.swap(&spec.lock_key, write.revision, value).await
+    }
+}
+
+/// How old an endpoint's metrics may be while nothing is wrong. `None` if they are not wanted.
+fn metrics_age(spec: &EtcdSpec, is_local: bool) -> Option<Duration> {
+    if spec.needs_links() {
+        Some(LINKS_INTERVAL)
+    } else {
+        (is_local && spec.level != Level::Quorum).then_some(WARNINGS_INTERVAL)
+    }
+}
+
+/// A worker has no member to protect, and a fleet of workers must not each question every member.
+fn asks_members(spec: &EtcdSpec, view: &ClusterView) -> bool {
+    spec.member.is_some() || view.is_whole_cluster || (view.local.is_some() && !view.proxied)
+}
+
+/// Whether the member behind the local endpoint advertises this URL.
+fn is_alias_of_local(view: &ClusterView, url: &Url) -> bool {
+    let own = || {
+        let list = view.answers.get(view.local.as_ref()?)?.list.as_ref().ok()?;
+        list.members.iter().find(|member| member.id == list.member)
+    };
+    own().is_some_and(|own| own.addresses().any(|advertised| advertised == address(url)))
+}

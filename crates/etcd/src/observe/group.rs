@@ -1,0 +1,333 @@
+//! Polls this instance's Auto Scaling group: all of it for `join`, and its size for `leave`.
+
+use std::cell::RefCell;
+use std::time::Duration;
+
+use aws::auto_scaling::Group;
+use aws::{Aws, AwsError, Ec2Instance, GROUP_TAG, StackTags};
+use base::text::{count, cut};
+use futures_util::future::join_all;
+
+use super::{AwsReader, ClusterClient, Transport};
+use crate::client::EtcdError;
+use crate::client::grpc::Member;
+use crate::rules::{instance, join};
+use crate::spec::{EtcdSpec, JoinSpec};
+use crate::view::{DesiredCapacity, GroupHistory, GroupStatus, InstanceStatus, PeerInstance};
+
+/// For how long `join` uses a list of the group again. AWS limits the rate of calls for the whole account.
+const GROUP_LIFETIME: Duration = Duration::from_secs(3);
+/// Far more than any etcd cluster has, even while all of it is being replaced.
+const MAX_INSTANCES: usize = 64;
+/// `leave` does not ask the instances of a larger group, which is no etcd cluster.
+const MAX_CANDIDATES: usize = 32;
+/// A new group has one activity for each instance, and a page holds 100.
+const MAX_ACTIVITY_PAGES: usize = 10;
+const STACK_ID_TAG: &str = "aws:cloudformation:stack-id";
+
+/// The group's instances, by Auto Scaling and EC2 together.
+#[derive(Clone)]
+struct InstanceList {
+    /// Including those that wait in a hook. An instance that EC2 does not list is left out.
+    peers: Vec<PeerInstance>,
+    /// The ids of all that Auto Scaling lists.
+    ids: Vec<String>,
+    capacity: usize,
+}
+
+/// Polls the group, its cluster and the lock for `join`.
+pub struct GroupProbe<T> {
+    spec: JoinSpec,
+    pub etcd: EtcdSpec,
+    pub client: ClusterClient<T>,
+    /// The last list, and when it was read.
+    listed: Option<(Duration, InstanceList)>,
+}
+
+impl<T: Transport> GroupProbe<T> {
+    /// `etcd` gives the credentials and the lock's key.
+    pub fn new(transport: T, spec: &JoinSpec, etcd: &EtcdSpec) -> Self {
+        GroupProbe {
+            spec: spec.clone(),
+            etcd: etcd.clone(),
+            client: ClusterClient::new(transport),
+            listed: None,
+        }
+    }
+
+    /// `has_data` says whether this instance's member has started, and so will create no cluster.
+    pub async fn poll(
+        &mut self,
+        aws: &impl AwsReader,
+        instance: &str,
+        has_data: bool,
+    ) -> Result<GroupStatus, AwsError> {
+        let list = self.list(aws, has_data).await?;
+        let mut seen = GroupStatus::empty(instance.into());
+        seen.group = list.peers;
+        self.poll_members(&mut seen).await;
+        if let Some(cluster) = join::running_cluster(&seen.view) {
+            let status = async |member: &Member| {
+                let Some((filter, value)) = instance::ec2_filter(member) else {
+                    return (member.id, InstanceStatus::Unmatched);
+                };
+                let reply = aws.describe_instances(filter, &[&value]).await;
+                (member.id, instance::of_member(member, reply, &list.ids))
+            };
+            let silent = cluster
+                .list
+                .members
+                .iter()
+                .filter(|member| join::is_silent(&seen.view, member));
+            seen.instances.extend(join_all(silent.map(status)).await);
+            seen.lock = self
+                .client
+                .read_lock(&self.etcd, &cluster.serving_ids(), aws)
+                .await;
+        } else if !has_data {
+            seen.history = Some(history(aws, instance, list.capacity, self.spec.found).await);
+        }
+        seen.clock = self.client.transport().wall_clock();
+        seen.lifecycle = aws.lifecycle().await?;
+        Ok(seen)
+    }
+
+    /// Polls the members and the lock again. It needs neither the group nor the metadata service,
+    /// since a failure of AWS may be why `join` ends.
+    pub async fn poll_etcd(&mut self, aws: &impl AwsReader, instance: &str) -> GroupStatus {
+        let mut seen = GroupStatus::empty(instance.into());
+        seen.group
+            .extend(self.listed.iter().flat_map(|(_, list)| list.peers.clone()));
+        self.poll_members(&mut seen).await;
+        seen.lock = match join::running_cluster(&seen.view) {
+            Some(cluster) => {
+                self.client
+                    .read_lock(&self.etcd, &cluster.serving_ids(), aws)
+                    .await
+            }
+            None => Err(EtcdError::NoLeader),
+        };
+        seen
+    }
+
+    async fn poll_members(&mut self, seen: &mut GroupStatus) {
+        let urls = |peer: &PeerInstance| {
+            let peer_url = seen.own().and_then(|own| self.spec.peer_url_of(peer, own));
+            Some((self.spec.client_url(peer).parse().ok()?, peer_url))
+        };
+        let hosts: Vec<_> = seen.group.iter().filter_map(urls).collect();
+        seen.view = self.client.poll_hosts(&self.etcd, &hosts).await;
+        // With authentication on, only the leader can promote a learner.
+        let leader = join::serving(&seen.view)
+            .find_map(|(_, answer, _)| Some(answer.known_status()?.leader));
+        let serving = join::serving(&seen.view)
+            .map(|(address, _, list)| (Some(list.member), address.clone()));
+        let mut serving: Vec<_> = serving.collect();
+        serving.sort_by_key(|(member, _)| *member != leader);
+        self.client.prefer(serving);
+    }
+
+    /// A member that has started needs only addresses, for which an old list will do.
+    async fn list(
+        &mut self,
+        aws: &impl AwsReader,
+        has_started: bool,
+    ) -> Result<InstanceList, AwsError> {
+        let list = match &self.listed {
+            Some((read, list)) if self.client.transport().now() < *read + GROUP_LIFETIME => {
+                return Ok(list.clone());
+            }
+            Some((_, old)) if has_started => {
+                list_instances(aws).await.unwrap_or_else(|_| old.clone())
+            }
+            _ => list_instances(aws).await?,
+        };
+        self.listed = Some((self.client.transport().now(), list.clone()));
+        Ok(list)
+    }
+}
+
+async fn own_group(aws: &impl AwsReader) -> Result<(String, Group), AwsError> {
+    let name = aws.group_name().await?;
+    let absent = || AwsError::NotYet(format!("Auto Scaling does not list the group {name}"));
+    let group = aws.describe_group(&name).await?.ok_or_else(absent)?;
+    Ok((name, group))
+}
+
+async fn list_instances(aws: &impl AwsReader) -> Result<InstanceList, AwsError> {
+    let (name, group) = own_group(aws).await?;
+    if group.instances.len() > MAX_INSTANCES {
+        return Err(AwsError::Setup(format!(
+            "the group {name} has more than the limit of {MAX_INSTANCES} instances"
+        )));
+    }
+    let ids: Vec<_> = group.instances.iter().map(|i| &*i.instance_id).collect();
+    // An id becomes a member's name in the environment file, where a comma would add a member.
+    let is_word = |id: &&str| id.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    if !ids.iter().all(is_word) {
+        return Err(AwsError::NotYet(format!(
+            "Auto Scaling lists a malformed instance id in the group {name}"
+        )));
+    }
+    let mut described = Vec::new();
+    if !ids.is_empty() {
+        described = aws.describe_instances("instance-id", &ids).await?;
+    }
+    let peers = group.instances.iter().filter_map(|listed| {
+        let is_it = |instance: &&Ec2Instance| instance.instance_id == listed.instance_id;
+        let instance = described
+            .iter()
+            .find(is_it)
+            .filter(|i| !i.is_terminated())?;
+        let state = &listed.lifecycle_state;
+        Some(PeerInstance {
+            id: listed.instance_id.clone(),
+            address: instance.host()?,
+            dns_name: instance.private_dns_name.clone(),
+            is_active: state.starts_with("Pending") || state == "InService",
+        })
+    });
+    Ok(InstanceList {
+        peers: peers.collect(),
+        ids: ids.into_iter().map(str::to_owned).collect(),
+        capacity: group.capacity(),
+    })
+}
+
+/// With `found`, the group need not belong to a stack.
+async fn history(
+    aws: &impl AwsReader,
+    own_id: &str,
+    capacity: usize,
+    found: bool,
+) -> Result<GroupHistory, AwsError> {
+    let name = aws.group_name().await?;
+    let tagged = aws
+        .describe_instances(&format!("tag:{GROUP_TAG}"), &[&name])
+        .await?;
+    let own = tagged.iter().find(|i| i.instance_id == own_id);
+    let own = own.ok_or_else(|| AwsError::NotYet(format!("EC2 has not tagged {own_id} yet")))?;
+    // An earlier stack may have had a group of the same name.
+    let is_of_our_stack = |instance: &&Ec2Instance| {
+        let stacks = instance.tag(STACK_ID_TAG).zip(own.tag(STACK_ID_TAG));
+        stacks.is_none_or(|(its, ours)| its == ours)
+    };
+    let ours = tagged.iter().filter(is_of_our_stack);
+    let mut launched: Vec<_> = ours.map(|i| i.instance_id.clone()).collect();
+    // EC2 soon drops a terminated instance's tags. Auto Scaling keeps its activities for six weeks.
+    launched.extend(instances_in_activities(aws, &name).await?);
+    Ok(GroupHistory {
+        launched,
+        capacity,
+        resource_status: if found {
+            None
+        } else {
+            Some(resource_status(aws, own).await)
+        },
+    })
+}
+
+async fn instances_in_activities(
+    aws: &impl AwsReader,
+    group: &str,
+) -> Result<Vec<String>, AwsError> {
+    let mut ids = Vec::new();
+    let mut next = None::<String>;
+    for _ in 0..MAX_ACTIVITY_PAGES {
+        let page = aws.activities(group, next.as_deref()).await?;
+        let named = page.activities.iter().filter_map(|one| one.instance());
+        ids.extend(named.map(|id| cut(id, 64)));
+        next = page.next_token;
+        if next.is_none() {
+            return Ok(ids);
+        }
+    }
+    Err(AwsError::NotYet(format!(
+        "{group} has more than {MAX_ACTIVITY_PAGES} pages of scaling activities, so it is not new"
+    )))
+}
+
+/// The stack's own status would not do: a group that an update adds is created, and the stack is not.
+async fn resource_status(aws: &impl AwsReader, own: &Ec2Instance) -> Result<String, AwsError> {
+    let stack = own.tag(STACK_ID_TAG).or(own.tag(StackTags::STACK));
+    let Some((stack, resource)) = stack.zip(own.tag(StackTags::RESOURCE)) else {
+        return Err(AwsError::NotYet(
+            "this instance has no tags of a stack; for a new group outside CloudFormation, give --found".into(),
+        ));
+    };
+    aws.resource_status(stack, resource).await
+}
+
+/// Makes each kind of call that `join` needs, for `doctor`, and says what they showed.
+pub async fn try_join_reads(spec: &JoinSpec, aws: &Aws) -> Result<String, AwsError> {
+    let id = aws.instance_id().await?;
+    let instances = count(list_instances(aws).await?.peers.len(), "instance");
+    let found = format!("it can read the group's {instances}");
+    aws.activities(&aws.group_name().await?, None).await?;
+    let own = aws.describe_instances("instance-id", &[&id]).await?;
+    // A group outside CloudFormation has no resource, and may well have its cluster already.
+    let has_resource = |own: &&Ec2Instance| !spec.found && own.tag(StackTags::RESOURCE).is_some();
+    match own.first().filter(has_resource) {
+        Some(own) => Ok(format!(
+            "{found}, and that its resource is {}",
+            resource_status(aws, own).await?
+        )),
+        None => Ok(found),
+    }
+}
+
+/// What `leave` knows of its group. It is refreshed beside the polls, so that a slow API delays none.
+pub struct GroupWatch {
+    pub capacity: RefCell<DesiredCapacity>,
+    /// The addresses of the instances, where a member that is down can find its peers.
+    pub hosts: RefCell<Vec<String>>,
+    /// The instances that `hosts` were read for.
+    located: RefCell<Vec<String>>,
+}
+
+impl Default for GroupWatch {
+    fn default() -> GroupWatch {
+        GroupWatch {
+            capacity: RefCell::new(DesiredCapacity::Unknown("no answer yet".into())),
+            hosts: RefCell::default(),
+            located: RefCell::default(),
+        }
+    }
+}
+
+impl GroupWatch {
+    /// Reads the group once.
+    pub async fn refresh(&self, aws: &impl AwsReader) {
+        let group = match own_group(aws).await {
+            Ok((_, group)) => group,
+            Err(error) if error.is_forbidden() => {
+                if self.capacity.replace(DesiredCapacity::Forbidden) != DesiredCapacity::Forbidden {
+                    tracing::warn!(
+                        "without autoscaling:DescribeAutoScalingGroups only --etcd-size counts, \
+                         so a scale-in or a deletion may be held until --timeout"
+                    );
+                }
+                return;
+            }
+            Err(error) => {
+                return drop(
+                    self.capacity
+                        .replace(DesiredCapacity::Unknown(error.to_string())),
+                );
+            }
+        };
+        self.capacity
+            .replace(DesiredCapacity::Known(group.capacity()));
+        let mut ids: Vec<_> = group.instances.into_iter().map(|i| i.instance_id).collect();
+        ids.sort();
+        if ids != *self.located.borrow() && (1..=MAX_CANDIDATES).contains(&ids.len()) {
+            let wanted: Vec<_> = ids.iter().map(String::as_str).collect();
+            // Without the addresses, the remembered peers are still asked.
+            if let Ok(found) = aws.describe_instances("instance-id", &wanted).await {
+                self.hosts
+                    .replace(found.iter().filter_map(|i| i.host()).collect());
+                self.located.replace(ids);
+            }
+        }
+    }
+}

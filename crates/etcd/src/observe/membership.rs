@@ -1,0 +1,267 @@
+//! Polls on behalf of this host's member. If that member does not answer, the peers that it last
+//! named are asked in its place.
+
+use std::time::Duration;
+
+use base::{Finality, Finding, MemberAnswer, QuorumAnswer};
+use url::Url;
+
+use super::{AwsReader, ClusterClient, Discovery, LocalEndpoints, Network, Transport, discover};
+use crate::rules::health::MemberStatus;
+use crate::rules::verdict::Assessment;
+use crate::rules::{membership, quorum};
+use crate::spec::{EtcdSpec, Level, LockSpec};
+use crate::view::{ClusterView, Membership, MembershipStatus};
+
+/// Polls the cluster and the lock for `lock`, `unlock` and `leave`.
+pub struct MembershipProbe<T> {
+    pub spec: EtcdSpec,
+    /// A level that must hold too.
+    also: Option<Level>,
+    pub client: ClusterClient<T>,
+    /// This member's last answer, from an earlier process or an earlier poll.
+    pub last: Option<MemberAnswer>,
+    /// Further client URLs at which members of the cluster may answer.
+    candidates: Vec<Url>,
+}
+
+impl<T: Transport> MembershipProbe<T> {
+    /// Its polls ask whether `level` holds.
+    pub fn new(transport: T, lock: &LockSpec, level: Level, last: Option<MemberAnswer>) -> Self {
+        MembershipProbe {
+            spec: EtcdSpec {
+                level,
+                // A member can be healthy in a cluster that is short of voters.
+                size: lock.etcd.size.filter(|_| level != Level::Member),
+                ..lock.etcd.clone()
+            },
+            also: lock.also_required.filter(|_| level.is_gate()),
+            client: ClusterClient::new(transport),
+            last,
+            candidates: Vec::new(),
+        }
+    }
+
+    /// Sets further hosts to ask when no known endpoint serves, on the port of the first listed one.
+    pub fn consider_hosts(&mut self, hosts: &[String]) {
+        let at = |host: &String| {
+            let mut url = self.spec.endpoints.first()?.clone();
+            url.set_host(Some(host)).ok().map(|()| url)
+        };
+        self.candidates = hosts.iter().filter_map(at).collect();
+    }
+
+    /// Polls the members, and then reads the lock. `now` gives the time on the machine's clock.
+    pub async fn poll(
+        &mut self,
+        aws: &impl AwsReader,
+        now: impl Fn() -> Duration,
+    ) -> MembershipStatus {
+        let began = now();
+        let endpoints = LocalEndpoints::find(self.client.transport(), &self.spec.endpoints).await;
+        let local = match &endpoints.here[..] {
+            [only] if self.spec.member.is_none() => Some(only),
+            _ => None,
+        };
+        let view = self.poll_members(local).await;
+        let assessment = Assessment::new(&self.spec, &view);
+        let cluster = assessment.cluster.as_ref();
+        let statuses = cluster.map_or(&[][..], |cluster| &cluster.statuses);
+        let members: Vec<_> = statuses.iter().map(MemberStatus::health).collect();
+        self.last = membership::answer_to_remember(&assessment, self.last.take());
+        let mut this = membership::of_host(cluster, &members, self.last.as_ref());
+        // An open port that is no proxy's may be a member that does not let us in.
+        if this == Membership::Absent
+            && may_run_here(self.client.transport(), local.filter(|_| !view.proxied)).await
+        {
+            this = Membership::Unknown;
+        }
+        let finding =
+            if local.is_none() && self.spec.member.is_none() && endpoints.unresolved.is_empty() {
+                Finding::unknown(
+                "cannot tell which etcd member is this one: not exactly one listed endpoint is on \
+                 this host; name it with --etcd-member, or list only its endpoint",
+            )
+            .with_finality(Finality::Misuse)
+            } else {
+                assessment.finding_with(self.also)
+            };
+
+        // This member comes last, since it cannot answer for its own removal.
+        let mut serving: Vec<_> = statuses.iter().collect();
+        serving.sort_by_key(|status| {
+            (
+                !status.is_healthy(),
+                this == Membership::Member(status.member.id),
+            )
+        });
+        let serving = serving
+            .iter()
+            .filter_map(|status| Some((Some(status.member.id), status.serving_address()?.into())));
+        // It may be that no member answers at a URL of its own.
+        let listed = assessment.listed().find(|(_, answer)| answer.read.is_ok());
+        self.client.prefer(
+            serving
+                .chain(listed.map(|(address, _)| (None, address.into())))
+                .collect(),
+        );
+        let alive = cluster
+            .map(|cluster| cluster.serving_ids())
+            .unwrap_or_default();
+        let lock = self.client.read_lock(&self.spec, &alive, aws).await;
+        MembershipStatus {
+            began,
+            ended: now(),
+            clock: self.client.transport().wall_clock(),
+            finding,
+            this,
+            members,
+            lock,
+        }
+    }
+
+    /// The leader, if the best member of the last poll names one.
+    pub async fn leader(&self) -> Option<u64> {
+        let connection = self.client.connect(&self.spec, None).await.ok()?;
+        self.client.transport().leader(&connection).await.ok()
+    }
+
+    /// Asks the listed endpoints and, unless they lead to a quorum, all others that are known.
+    async fn poll_members(&mut self, local: Option<&Url>) -> ClusterView {
+        // The lower levels gather less than the gate needs: no links, and `quorum` no alarms.
+        let stricter = self
+            .also
+            .filter(|also| matches!(also, Level::Spare | Level::All));
+        let mut spec = EtcdSpec {
+            level: stricter.unwrap_or(self.spec.level),
+            ..self.spec.clone()
+        };
+        let view = self.client.poll(&spec, local).await;
+        if view.answers.values().any(|answer| answer.read.is_ok()) {
+            return view;
+        }
+        let requires_tls = spec.access().requires_tls;
+        let others: Vec<Url> = peers(self.last.as_ref())
+            .chain(self.candidates.iter().cloned())
+            .filter(|url| !spec.endpoints.contains(url))
+            .filter(|url| !requires_tls || url.scheme() == "https")
+            .collect();
+        if others.is_empty() {
+            return view;
+        }
+        spec.endpoints.extend(others);
+        let mut view = self.client.poll(&spec, local).await;
+        if let Some(last) = &self.last {
+            membership::drop_other_clusters(&mut view, last);
+        }
+        view
+    }
+}
+
+/// Asks this member and its peers afresh whether quorum needs it, as `run` does before a FAILURE.
+///
+/// `spec` is the etcd check, if there is one, and `last` is this member's last answer, which names
+/// its peers. If the configuration `is_broken`, it may name a member that `spec` does not.
+pub async fn ask_about_quorum(
+    spec: Option<&EtcdSpec>,
+    last: Option<&MemberAnswer>,
+    is_broken: bool,
+) -> QuorumAnswer {
+    ask_about_quorum_through(Network::default(), spec, last, is_broken).await
+}
+
+/// [`ask_about_quorum`], through any transport.
+pub async fn ask_about_quorum_through(
+    transport: impl Transport,
+    spec: Option<&EtcdSpec>,
+    last: Option<&MemberAnswer>,
+    is_broken: bool,
+) -> QuorumAnswer {
+    let blank = || EtcdSpec {
+        level: Level::Quorum,
+        guards: true,
+        ..EtcdSpec::default()
+    };
+    let mut asked = spec.cloned().unwrap_or_else(blank);
+    // Why a member that the settings do not lead to may run here all the same.
+    let mut unnamed =
+        is_broken.then(|| String::from("the configuration that names the member does not load"));
+    let is_named = asked.discovers || asked.member.is_some();
+    if !is_broken
+        && !is_named
+        && local_endpoint(&transport, &asked, last).await.is_none()
+        && transport.member_runs_here()
+    {
+        unnamed = Some("no check names the member; give --etcd".into());
+        asked = EtcdSpec {
+            discovers: true,
+            ..blank()
+        };
+    }
+    if asked.discovers {
+        match discover(&asked).await {
+            Discovery::Found(found, _) => asked = *found,
+            Discovery::NotChecked(error) => unnamed = Some(error.to_string()),
+            Discovery::Stopped(_) | Discovery::Nothing => {}
+        }
+    }
+    let expects_member = asked.level != Level::Quorum;
+    asked.level = Level::All;
+    let local = local_endpoint(&transport, &asked, last).await;
+    let mut client = ClusterClient::new(transport);
+    let answer = if local.is_some() || asked.member.is_some() {
+        asked
+            .endpoints
+            .extend(local.clone().into_iter().chain(peers(last)));
+        quorum::answer(&asked, client.poll(&asked, local.as_ref()).await, last)
+    } else {
+        unnamed.map_or(QuorumAnswer::NoMember, QuorumAnswer::CannotTell)
+    };
+    // A worker's local endpoint may be a proxy, so there an open port proves no member.
+    let port = local.as_ref().filter(|_| expects_member || last.is_some());
+    match answer {
+        QuorumAnswer::CannotTell(_) if !may_run_here(client.transport(), port).await => {
+            QuorumAnswer::NoMember
+        }
+        answer => answer,
+    }
+}
+
+fn peers(last: Option<&MemberAnswer>) -> impl Iterator<Item = Url> {
+    let peers = last.into_iter().flat_map(|last| &last.peers);
+    peers.filter_map(|peer| peer.parse().ok())
+}
+
+/// Whether a member runs on this host, or something listens at the endpoint that it would have.
+async fn may_run_here(transport: &impl Transport, endpoint: Option<&Url>) -> bool {
+    match endpoint {
+        _ if transport.member_runs_here() => true,
+        Some(url) => transport.accepts_connections(url).await,
+        None => false,
+    }
+}
+
+/// Where this host's member answers: by the configuration, or else where it last did.
+async fn local_endpoint(
+    transport: &impl Transport,
+    spec: &EtcdSpec,
+    last: Option<&MemberAnswer>,
+) -> Option<Url> {
+    if spec.member.is_some() {
+        return None;
+    }
+    let LocalEndpoints { here, unresolved } =
+        LocalEndpoints::find(transport, &spec.endpoints).await;
+    // A name that does not resolve may be this host's, and members listen on the loopback too.
+    let on_loopback = || {
+        let mut url = unresolved
+            .into_iter()
+            .next()
+            .filter(|_| transport.member_runs_here())?;
+        url.set_host(Some("127.0.0.1")).ok().map(|()| url)
+    };
+    here.into_iter()
+        .next()
+        .or_else(|| last?.endpoint.parse().ok())
+        .or_else(on_loopback)
+}

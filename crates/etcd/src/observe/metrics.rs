@@ -1,0 +1,96 @@
+//! What a member's `/metrics` show: its database's size, its disk and its peer connections.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use base::duration::show;
+
+const DEFAULT_QUOTA: f64 = 2_147_483_648.0;
+const FSYNC: &str = "etcd_disk_wal_fsync_duration_seconds";
+const ACTIVE_PEERS: &str = "etcd_network_active_peers{";
+
+/// What is used of one `/metrics` page.
+pub struct MemberMetrics {
+    pub warnings: Vec<String>,
+    /// The member's own id, and those of the peers that it is connected to. Old releases do not tell.
+    pub links: Option<(u64, BTreeSet<u64>)>,
+}
+
+impl MemberMetrics {
+    /// Reads Prometheus's text format, and ignores what it does not know.
+    pub fn parse(text: &str) -> MemberMetrics {
+        let ours: Vec<_> = text
+            .lines()
+            .filter(|line| line.starts_with("etcd_"))
+            .filter_map(|line| line.rsplit_once(' '))
+            .collect();
+        MemberMetrics {
+            warnings: warnings(&ours),
+            links: links(&ours),
+        }
+    }
+}
+
+/// A peer that it has never reached has no series.
+fn links(ours: &[(&str, &str)]) -> Option<(u64, BTreeSet<u64>)> {
+    let (mut own, mut peers) = (None, BTreeSet::new());
+    for (series, value) in ours
+        .iter()
+        .filter(|(series, _)| series.starts_with(ACTIVE_PEERS))
+    {
+        let id =
+            |label| u64::from_str_radix(series.split_once(label)?.1.split('"').next()?, 16).ok();
+        own = Some(id("Local=\"")?);
+        if value.parse::<f64>().ok()? > 0.0 {
+            peers.insert(id("Remote=\"")?);
+        }
+    }
+    Some((own?, peers))
+}
+
+fn warnings(ours: &[(&str, &str)]) -> Vec<String> {
+    let value = |name: &str| {
+        ours.iter()
+            .find(|(series, _)| *series == name)?
+            .1
+            .parse::<f64>()
+            .ok()
+    };
+    let size = value("etcd_mvcc_db_total_size_in_bytes")
+        .or_else(|| value("etcd_debugging_mvcc_db_total_size_in_bytes"));
+    let full = size.and_then(|size| near_quota(size, value("etcd_server_quota_backend_bytes")));
+    let slow = || {
+        let (all, quick) = (
+            value(&format!("{FSYNC}_count"))?,
+            value(&format!("{FSYNC}_bucket{{le=\"0.512\"}}"))?,
+        );
+        let mean = Duration::try_from_secs_f64(value(&format!("{FSYNC}_sum"))? / all).ok()?;
+        // etcd's own alert: the 99th percentile is above half a second.
+        (all - quick > all / 100.0).then(|| {
+            format!(
+                "slow disk: {} of {all} WAL fsyncs took over 0.5s, and the mean is {}",
+                all - quick,
+                show(mean)
+            )
+        })
+    };
+    full.into_iter().chain(slow()).collect()
+}
+
+/// The warning for a database of `size` bytes that is nearly full.
+pub fn near_quota(size: f64, quota: Option<f64>) -> Option<String> {
+    let (limit, which) = quota
+        .filter(|quota| *quota > 0.0)
+        .map_or((DEFAULT_QUOTA, "the default quota"), |quota| {
+            (quota, "its quota")
+        });
+    // A database well past the default must have a larger quota, which we cannot see.
+    let is_near = size >= 0.8 * limit && (quota.is_some() || size <= 1.05 * limit);
+    is_near.then(|| {
+        format!(
+            "the database is at {:.0}% of {which}, {:.0} MiB; compact and defragment it",
+            100.0 * size / limit,
+            limit / 1_048_576.0
+        )
+    })
+}

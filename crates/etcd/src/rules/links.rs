@@ -1,0 +1,87 @@
+//! Which members reach each other, and why a member does not answer.
+
+use crate::view::{PeerLinks, PortState};
+
+/// What the evidence says of a member that does not answer at its client URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reachability {
+    /// Its client port accepts connections, as that of a frozen member does.
+    Hung,
+    /// It runs, by its peer port or by the word of this other member.
+    Running {
+        reporter: Option<u64>,
+        /// Nothing suggests that it has lost its peers.
+        is_connected: bool,
+    },
+    /// Its host says that nothing listens.
+    Down,
+    /// The cluster has lost it, and so have we.
+    DownOrCutOff,
+    Unclear,
+}
+
+impl PeerLinks {
+    /// Whether two members are connected, by each source that can tell.
+    fn opinions(&self, one: u64, other: u64) -> impl Iterator<Item = bool> {
+        let by_metrics = |from, to| Some(self.connected.get(&from)?.contains(&to));
+        let by_this_host = |from, to| match self.peer_ports.get(&to) {
+            Some(port) if self.host == Some(from) => Some(*port == PortState::Open),
+            _ => None,
+        };
+        [(one, other), (other, one)]
+            .map(|(from, to)| [by_metrics(from, to), by_this_host(from, to)])
+            .into_iter()
+            .flatten()
+            .flatten()
+    }
+
+    /// Whether any source says that two members are not connected.
+    pub fn is_in_doubt(&self, one: u64, other: u64) -> bool {
+        self.opinions(one, other).any(|is_up| !is_up)
+    }
+
+    /// Whether two members cannot reach each other.
+    ///
+    /// This goes by the majority of the sources, since etcd's gauge can stay wrong in either direction. But
+    /// where packets are dropped, etcd 3.5 notices nothing for minutes, so this host's word is final.
+    pub fn is_broken(&self, one: u64, other: u64) -> bool {
+        let is_dropped = |from, to| {
+            self.host == Some(from) && self.peer_ports.get(&to) == Some(&PortState::Silent)
+        };
+        if is_dropped(one, other) || is_dropped(other, one) {
+            return true;
+        }
+        let votes = self.opinions(one, other);
+        votes.map(|is_up| if is_up { 1 } else { -1 }).sum::<i32>() < 0
+    }
+
+    /// Explains a member that does not answer at its client URL.
+    pub fn reachability(&self, member: u64, leader: Option<u64>, quorum: usize) -> Reachability {
+        let (client, peer) = (self.client_ports.get(&member), self.peer_ports.get(&member));
+        let others = self.connected.iter().filter(|(id, _)| **id != member);
+        let (have_it, lost_it): (Vec<_>, Vec<_>) =
+            others.partition(|(_, peers)| peers.contains(&member));
+        let reporter = have_it.first().map(|(id, _)| **id);
+        // The leader's word outweighs a follower's: a member that joined late goes on counting a
+        // connection to the leader of that time.
+        let leader_lost_it = lost_it.iter().any(|(id, _)| Some(**id) == leader);
+        let cluster_lost_it = leader_lost_it || lost_it.len() >= quorum;
+        let is_peer_open = peer == Some(&PortState::Open);
+        let is_refused = [client, peer] == [Some(&PortState::Refused); 2];
+        if client == Some(&PortState::Open) {
+            Reachability::Hung
+        } else if is_peer_open || (reporter.is_some() && !leader_lost_it) {
+            Reachability::Running {
+                reporter: if is_peer_open { None } else { reporter },
+                // A member's host reaches the peer port of each live member, whatever a gauge says.
+                is_connected: lost_it.is_empty() && (is_peer_open || self.host.is_none()),
+            }
+        } else if is_refused && (cluster_lost_it || self.host.is_some()) {
+            Reachability::Down
+        } else if cluster_lost_it {
+            Reachability::DownOrCutOff
+        } else {
+            Reachability::Unclear
+        }
+    }
+}

@@ -1,0 +1,408 @@
+//! etcd and the group as they really are. Nothing here calls a rule or asks the observer.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use base::MemberAnswer;
+
+use super::promises::Promise;
+use crate::client::grpc::{KeyValue, Member};
+use crate::client::lock::{LockRecord, LockWrite};
+use crate::client::{ABSENT, TxnOutcome};
+use crate::leave::Departure;
+use crate::view::DiskState;
+
+/// One instance.
+#[derive(Default)]
+pub struct Host {
+    pub id: String,
+    pub address: String,
+    pub peer_url: String,
+    pub client_url: String,
+    pub launched: Duration,
+    pub noticed: Option<Duration>,
+    pub retained: Option<Duration>,
+    pub terminated: Option<Duration>,
+    /// The host is off, its etcd is down, or it is cut off from all others, until then.
+    pub off_until: Duration,
+    pub down_until: Duration,
+    pub cut_until: Duration,
+    /// How old the replies of AWS to this host may be.
+    pub aws_lag: Duration,
+
+    pub disk: DiskState,
+    /// The files in the state directory.
+    pub last_answer: Option<MemberAnswer>,
+    pub departure: Option<Departure>,
+    /// `join` has allowed it in this boot.
+    pub may_etcd_start: bool,
+    /// The cluster and the member that its data belongs to.
+    pub data: Option<(usize, u64)>,
+    /// The members as its etcd last heard of them.
+    pub known: Vec<Member>,
+    /// Since when its etcd has been running, if it is.
+    pub running_since: Option<Duration>,
+
+    /// An operator wants to reboot it under the lock.
+    pub wants_reboot: bool,
+    /// It has been told yes, and may stop at any moment until then.
+    pub may_stop_until: Option<Duration>,
+    pub was_drained: bool,
+    /// `leave` has completed its hook, so it is about to be terminated.
+    pub is_let_go: bool,
+}
+
+#[derive(Default)]
+pub struct Cluster {
+    initial_members: String,
+    pub members: Vec<Member>,
+    pub lock: Option<KeyValue>,
+    pub term: u64,
+    pub leader: u64,
+    pub has_taken_writes: bool,
+    /// When each member could last vote.
+    pub last_up: BTreeMap<u64, Duration>,
+}
+
+impl Cluster {
+    pub fn voters(&self) -> impl Iterator<Item = u64> {
+        self.members.iter().filter(|m| !m.is_learner).map(|m| m.id)
+    }
+
+    pub fn lock_record(&self) -> Option<LockRecord> {
+        LockRecord::decode(&self.lock.as_ref()?.value)
+    }
+}
+
+/// What stays the same for a whole history.
+#[derive(Clone, Copy, Debug)]
+pub struct Setup {
+    pub size: usize,
+    pub stable_for: Duration,
+    pub removes_member: bool,
+    pub drains: bool,
+    pub max_aws_lag: Duration,
+}
+
+pub struct World {
+    pub setup: Setup,
+    pub rng: fastrand::Rng,
+    pub now: Duration,
+    /// Until then, calls get lost and AWS fails now and then.
+    pub faults_end: Duration,
+    pub hosts: Vec<Host>,
+    pub clusters: Vec<Cluster>,
+    /// The cluster that has quorum now.
+    pub serving: Option<usize>,
+    /// When a cluster last had quorum.
+    pub quorum_seen: Duration,
+    /// When the group's resource left `CREATE_IN_PROGRESS`.
+    pub created: Option<Duration>,
+    /// For member ids and revisions.
+    serial: u64,
+    /// The earliest time at which the task that is being polled wants to go on.
+    pub wake_at: Duration,
+    /// Goes up whenever a member starts or stops, the membership changes or the lock is freed.
+    pub events: u64,
+    pub counts: BTreeMap<&'static str, u32>,
+    pub log: Vec<String>,
+    /// The first promise that was broken.
+    pub broken: Option<Promise>,
+}
+
+impl World {
+    pub fn new(setup: Setup, rng: fastrand::Rng, faults_end: Duration) -> World {
+        World {
+            setup,
+            rng,
+            now: Duration::ZERO,
+            faults_end,
+            hosts: Vec::new(),
+            clusters: Vec::new(),
+            serving: None,
+            quorum_seen: Duration::ZERO,
+            created: None,
+            serial: 0,
+            wake_at: Duration::ZERO,
+            events: 0,
+            counts: BTreeMap::new(),
+            log: Vec::new(),
+            broken: None,
+        }
+    }
+
+    pub fn up_to(&mut self, limit: Duration) -> Duration {
+        limit.mul_f64(self.rng.f64())
+    }
+
+    /// True once in so many times, while faults last.
+    pub fn is_unlucky(&mut self, once_in: u32) -> bool {
+        self.now < self.faults_end && self.rng.u32(..once_in) == 0
+    }
+
+    pub fn count(&mut self, event: &'static str) {
+        *self.counts.entry(event).or_default() += 1;
+    }
+
+    pub fn note(&mut self, host: usize, event: impl std::fmt::Display) {
+        self.log.push(format!(
+            "{:8.2} host {host}: {event}",
+            self.now.as_secs_f64()
+        ));
+    }
+
+    /// The instances that are not terminated.
+    pub fn existing(&self) -> Vec<usize> {
+        (0..self.hosts.len())
+            .filter(|host| self.hosts[*host].terminated.is_none())
+            .collect()
+    }
+
+    /// Those of them that have had no notice.
+    pub fn active(&self) -> Vec<usize> {
+        let mut hosts = self.existing();
+        hosts.retain(|host| self.hosts[*host].noticed.is_none());
+        hosts
+    }
+
+    pub fn is_on(&self, host: usize) -> bool {
+        self.hosts[host].terminated.is_none() && self.hosts[host].off_until <= self.now
+    }
+
+    pub fn is_connected(&self, host: usize) -> bool {
+        self.is_on(host) && self.hosts[host].cut_until <= self.now
+    }
+
+    /// Whether its etcd runs, and can be reached.
+    pub fn is_up(&self, host: usize) -> bool {
+        self.hosts[host].running_since.is_some() && self.is_connected(host)
+    }
+
+    /// Whether its etcd is in touch with a quorum.
+    pub fn has_quorum(&self, host: usize) -> bool {
+        self.is_up(host) && self.hosts[host].data.map(|(cluster, _)| cluster) == self.serving
+    }
+
+    pub fn host_of(&self, cluster: usize, id: u64) -> Option<usize> {
+        self.hosts
+            .iter()
+            .position(|host| host.data == Some((cluster, id)))
+    }
+
+    /// The member that a host's data belongs to, unless that has been removed.
+    pub fn member_on(&self, host: usize) -> Option<&Member> {
+        let (cluster, id) = self.hosts[host].data?;
+        self.clusters[cluster].members.iter().find(|m| m.id == id)
+    }
+
+    /// Brings etcd up to date with the time and with every change.
+    pub fn settle(&mut self) {
+        let existing = self.existing();
+        for &host in &existing {
+            self.start_or_stop_etcd(host);
+            if let Some((cluster, id)) = self.hosts[host].data.filter(|_| self.is_up(host)) {
+                self.clusters[cluster].last_up.insert(id, self.now);
+            }
+        }
+        self.serving = None;
+        for index in 0..self.clusters.len() {
+            let cluster = &self.clusters[index];
+            let is_up = |id: &u64| {
+                self.host_of(index, *id)
+                    .is_some_and(|host| self.is_up(host))
+            };
+            let up: Vec<_> = cluster.voters().filter(is_up).collect();
+            if 2 * up.len() > cluster.voters().count() {
+                self.serving = Some(index);
+                self.quorum_seen = self.now;
+                let cluster = &mut self.clusters[index];
+                cluster.has_taken_writes = true;
+                if !up.contains(&cluster.leader) {
+                    cluster.leader = up[self.rng.usize(..up.len())];
+                    cluster.term += 1;
+                }
+            }
+        }
+        let writers = self.clusters.iter().filter(|c| c.has_taken_writes).count();
+        self.require(writers <= 1, Promise::OneCluster);
+        let Some(cluster) = self.serving else { return };
+        let in_touch: Vec<_> = existing
+            .into_iter()
+            .filter(|host| self.has_quorum(*host))
+            .collect();
+        // A member publishes its name and its client URL, which takes a quorum.
+        for &number in &in_touch {
+            let host = &self.hosts[number];
+            let is_own =
+                |m: &&mut Member| host.data == Some((cluster, m.id)) && m.client_urls.is_empty();
+            if let Some(member) = self.clusters[cluster].members.iter_mut().find(is_own) {
+                member.name = host.id.clone();
+                member.client_urls = vec![host.client_url.clone()];
+                self.note(number, "etcd serves");
+            }
+        }
+        for host in in_touch {
+            if self.hosts[host].known != self.clusters[cluster].members {
+                self.events += 1;
+                self.hosts[host].known = self.clusters[cluster].members.clone();
+            }
+        }
+    }
+
+    fn start_or_stop_etcd(&mut self, number: usize) {
+        let host = &self.hosts[number];
+        let may_run = self.is_on(number) && host.may_etcd_start && host.down_until <= self.now;
+        if may_run && host.data.is_none() {
+            self.bootstrap(number);
+        }
+        // A member that has been removed runs on until it reaches a peer.
+        let is_unaware = self.hosts[number].running_since.is_some() && !self.is_connected(number);
+        let runs = may_run && (self.member_on(number).is_some() || is_unaware);
+        let since = &mut self.hosts[number].running_since;
+        self.events += u64::from(runs != since.is_some());
+        *since = runs.then(|| since.unwrap_or(self.now));
+    }
+
+    /// etcd's first start, from the environment file.
+    fn bootstrap(&mut self, number: usize) {
+        let Some(text) = self.hosts[number].disk.environment.clone() else {
+            return;
+        };
+        let list = text
+            .lines()
+            .find_map(|line| line.strip_prefix("ETCD_INITIAL_CLUSTER="))
+            .unwrap();
+        let entries: Vec<_> = list
+            .split(',')
+            .map(|entry| entry.split_once('=').unwrap())
+            .collect();
+        let cluster = if text.contains("_STATE=new") {
+            let known = self.clusters.iter().position(|c| c.initial_members == list);
+            known.or_else(|| {
+                let members = entries
+                    .iter()
+                    .map(|(name, url)| self.new_member(name, url, false))
+                    .collect();
+                self.clusters.push(Cluster {
+                    initial_members: list.into(),
+                    members,
+                    ..Cluster::default()
+                });
+                Some(self.clusters.len() - 1)
+            })
+        } else {
+            let is_listed =
+                |member: &Member| entries.iter().any(|(_, url)| member.peer_urls == [*url]);
+            self.serving.filter(|cluster| {
+                let members = &self.clusters[*cluster].members;
+                self.is_connected(number)
+                    && members.len() == entries.len()
+                    && members.iter().all(is_listed)
+            })
+        };
+        let Some(cluster) = cluster else { return };
+        let members = &self.clusters[cluster].members;
+        let host = &mut self.hosts[number];
+        // etcd refuses to start empty as a member that has run before.
+        let is_own = |m: &&Member| m.peer_urls == [&*host.peer_url] && m.client_urls.is_empty();
+        if let Some(id) = members.iter().find(is_own).map(|member| member.id) {
+            host.data = Some((cluster, id));
+            host.known = members.clone();
+            host.disk.has_data = true;
+            self.note(number, format!("etcd starts as {id:x}"));
+        }
+    }
+
+    pub fn new_member(&mut self, name: &str, peer_url: &str, is_learner: bool) -> Member {
+        self.serial += 1;
+        Member {
+            id: self.serial,
+            name: name.into(),
+            peer_urls: vec![peer_url.into()],
+            client_urls: Vec::new(),
+            is_learner,
+        }
+    }
+
+    /// Launches an instance, perhaps at the address of a terminated one.
+    pub fn launch(&mut self) {
+        let number = self.hosts.len();
+        let existing = self.existing();
+        let is_free = |host: &&Host| {
+            existing
+                .iter()
+                .all(|other| self.hosts[*other].address != host.address)
+        };
+        let freed = self
+            .hosts
+            .iter()
+            .rfind(is_free)
+            .map(|host| host.address.clone());
+        let reused = freed.filter(|_| self.is_unlucky(4));
+        if reused.is_some() {
+            self.count("address reused");
+        }
+        let address = reused.unwrap_or(format!("10.0.0.{number}"));
+        self.note(number, format!("launched at {address}"));
+        let off_until = self.now + self.up_to(Duration::from_secs(10));
+        self.hosts.push(Host {
+            id: format!("i-{number:08x}"),
+            peer_url: format!("http://{address}:2380"),
+            client_url: format!("http://{address}:2379"),
+            address,
+            launched: self.now,
+            off_until,
+            ..Host::default()
+        });
+    }
+
+    pub fn terminate(&mut self, host: usize) {
+        self.note(host, "is terminated");
+        let now = self.now;
+        let host = &mut self.hosts[host];
+        host.terminated = Some(now);
+        host.running_since = None;
+        host.may_stop_until = None;
+        self.settle();
+    }
+
+    /// The environment file is in `/run`, so a reboot loses it.
+    pub fn power_off(&mut self, host: usize, pause: Duration) {
+        self.note(host, format!("is off for {pause:.0?}"));
+        let off_until = self.now + pause;
+        let down_until = off_until + self.up_to(Duration::from_secs(10));
+        let host = &mut self.hosts[host];
+        host.off_until = off_until;
+        host.down_until = down_until;
+        host.may_etcd_start = false;
+        host.may_stop_until = None;
+        host.disk.environment = None;
+        self.settle();
+    }
+
+    /// This host's member has stopped on our yes, which excuses no other yes.
+    pub fn forget_uptime(&mut self, host: usize) {
+        if let Some((cluster, id)) = self.hosts[host].data {
+            self.clusters[cluster].last_up.remove(&id);
+        }
+    }
+
+    /// A transaction on the lock's key.
+    pub fn write_lock(&mut self, cluster: usize, write: &LockWrite) -> TxnOutcome {
+        let key = &self.clusters[cluster].lock;
+        if key.as_ref().map_or(ABSENT, |key| key.revision) != write.revision {
+            self.count("lost race");
+            return TxnOutcome::Conflict;
+        }
+        let before = self.clusters[cluster].lock_record();
+        self.events += u64::from(write.record.is_none());
+        self.serial += 1;
+        let revision = self.serial as i64;
+        self.clusters[cluster].lock = write.record.as_ref().map(|record| KeyValue {
+            revision,
+            value: record.encode(),
+        });
+        self.judge_lock_write(before, write.record.as_ref());
+        TxnOutcome::Done(write.record.as_ref().map_or(ABSENT, |_| revision))
+    }
+}

@@ -1,0 +1,296 @@
+//! The settings of the etcd check, the lock, `join` and `leave`.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use aws::{GROUP_TAG, Permission, Scope, StackTags};
+use base::Timing;
+use host::tls::Tls;
+use url::Url;
+
+use super::client::{EtcdAccess, Login};
+use super::view::PeerInstance;
+
+/// The port on which members talk to each other, unless they are told otherwise.
+pub(super) const STANDARD_PEER_PORT: u16 = 2380;
+
+/// What must hold: one of the four levels, or one of `gate`'s two questions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Level {
+    Quorum,
+    #[default]
+    Member,
+    Spare,
+    All,
+    MayStop,
+    MayRemove,
+}
+
+impl Level {
+    /// Whether this is one of `gate`'s questions.
+    pub fn is_gate(self) -> bool {
+        matches!(self, Level::MayStop | Level::MayRemove)
+    }
+}
+
+/// `--etcd-bootstrap`, with the stack if flags name it.
+#[derive(Clone, Debug)]
+pub struct Bootstrap {
+    pub stack: Option<String>,
+}
+
+/// How to reach the cluster, and what to check.
+#[derive(Clone, Debug, Default)]
+pub struct EtcdSpec {
+    /// Empty only if it `discovers`.
+    pub endpoints: Vec<Url>,
+    /// The endpoint, and the certificates that are not given, come from the member on this host.
+    pub discovers: bool,
+    pub level: Level,
+    pub size: Option<usize>,
+    /// A name, or an id in hex.
+    pub member: Option<String>,
+    pub bootstrap: Option<Bootstrap>,
+    pub tls: Tls,
+    pub login: Option<Login>,
+    /// `run` remembers whether quorum needs this member, so a peer that is merely late is awaited.
+    pub guards: bool,
+    /// `check` judges the cluster as a whole where no single endpoint is this host's.
+    pub may_judge_whole: bool,
+    /// Where `run` has noted this member's peers. The gate asks them if the member is silent.
+    pub state_dir: Option<PathBuf>,
+    pub lock_key: String,
+}
+
+impl EtcdSpec {
+    /// The credentials for connections to any member.
+    pub fn access(&self) -> EtcdAccess<'_> {
+        let requires_tls = self
+            .endpoints
+            .iter()
+            .all(|listed| listed.scheme() == "https");
+        EtcdAccess {
+            tls: &self.tls,
+            login: self.login.as_ref(),
+            requires_tls,
+        }
+    }
+
+    /// Whether the cluster is judged as a whole, if no single endpoint is on this host.
+    pub(super) fn checks_whole_cluster(&self) -> bool {
+        self.may_judge_whole
+            && self.member.is_none()
+            && matches!(self.level, Level::Spare | Level::All)
+    }
+
+    /// Whether it matters which members reach each other.
+    pub(super) fn needs_links(&self) -> bool {
+        match self.level {
+            Level::Quorum => false,
+            Level::Member => self.guards,
+            _ => true,
+        }
+    }
+
+    /// The end of a hint for a host that has no member. `gate` always needs one.
+    pub(super) fn cluster_check_hint(&self) -> &'static str {
+        if self.level.is_gate() {
+            "ask about the cluster with `cfn-ready check --etcd-require quorum`"
+        } else {
+            "use --etcd-require quorum"
+        }
+    }
+
+    /// The IAM actions that the check needs.
+    pub fn permissions(&self) -> Vec<Permission> {
+        let Some(Bootstrap { stack }) = &self.bootstrap else {
+            return Vec::new();
+        };
+        let describe = Permission::new(
+            &["cloudformation:DescribeStacks"],
+            Scope::Stack(stack.clone()),
+        );
+        [describe]
+            .into_iter()
+            .chain(
+                stack
+                    .is_none()
+                    .then(|| Permission::read_tag(StackTags::STACK)),
+            )
+            .collect()
+    }
+}
+
+/// The settings of `lock` and `unlock`.
+#[derive(Clone, Debug)]
+pub struct LockSpec {
+    pub etcd: EtcdSpec,
+    /// What must hold beside the gate before the lock is taken.
+    pub also_required: Option<Level>,
+    /// What must hold before it is freed.
+    pub healthy: Level,
+    /// Where this member's peers are remembered.
+    pub state_dir: PathBuf,
+    pub reason: Option<String>,
+    /// For the command of `lock -- COMMAND`.
+    pub command_limit: Duration,
+    /// `unlock`'s deadline, which `lock --timeout 0 -- COMMAND` uses after its command.
+    pub unlock_timeout: Duration,
+    pub is_forced: bool,
+    /// A file has a table for the lock or for `leave`, so `doctor` counts on their use.
+    pub is_configured: bool,
+}
+
+impl LockSpec {
+    /// What it takes to tell that a holder's instance is gone.
+    pub fn permissions(&self) -> Option<Permission> {
+        self.is_configured
+            .then(|| Permission::new(&["ec2:DescribeInstances"], Scope::Everything))
+    }
+}
+
+/// The settings of `join`.
+#[derive(Clone, Debug)]
+pub struct JoinSpec {
+    /// Its scheme and port are those of every member's client URL.
+    pub endpoint: Url,
+    pub size: usize,
+    pub env_file: PathBuf,
+    pub data_dir: PathBuf,
+    pub state_dir: PathBuf,
+    pub lock_key: String,
+    pub peer_url: Option<Url>,
+    /// The user asserts that this group is new, where no stack can say so.
+    pub found: bool,
+    pub dry_run: bool,
+}
+
+/// A URL as etcd wants it: with its port, even the scheme's default, and without a path.
+pub(super) fn member_url(like: &Url, host: &str) -> String {
+    let port = like.port_or_known_default().unwrap_or_default();
+    with_port(like, host, port)
+}
+
+fn with_port(like: &Url, host: &str, port: u16) -> String {
+    format!("{}://{host}:{port}", like.scheme())
+}
+
+impl JoinSpec {
+    /// Where `join` records which instance the data belongs to.
+    pub fn record_file(&self) -> PathBuf {
+        self.state_dir.join("join.json")
+    }
+
+    /// The key of an instance's answer in a [`ClusterView`](super::view::ClusterView).
+    pub fn client_address(&self, instance: &PeerInstance) -> String {
+        match self.endpoint.port() {
+            Some(_) => self.client_url(instance),
+            None => format!("{}://{}", self.endpoint.scheme(), instance.address),
+        }
+    }
+
+    /// The client URL that an instance's member advertises.
+    pub fn client_url(&self, instance: &PeerInstance) -> String {
+        member_url(&self.endpoint, &instance.address)
+    }
+
+    /// The peer URL that this instance's member advertises.
+    pub fn own_peer_url(&self, own: &PeerInstance) -> String {
+        match &self.peer_url {
+            Some(url) => member_url(url, url.host_str().unwrap_or_default()),
+            None => with_port(&self.endpoint, &own.address, STANDARD_PEER_PORT),
+        }
+    }
+
+    /// The peer URL that `other` has if it was given its flags as `own` was. `None` if `--peer-url`
+    /// names a host that EC2 does not know this instance by.
+    pub fn peer_url_of(&self, other: &PeerInstance, own: &PeerInstance) -> Option<String> {
+        match &self.peer_url {
+            _ if other.id == own.id => Some(self.own_peer_url(own)),
+            None => Some(self.own_peer_url(other)),
+            Some(url) if url.host_str() == Some(&own.address) => {
+                Some(member_url(url, &other.address))
+            }
+            Some(url) if url.host_str() == Some(&own.dns_name) && !other.dns_name.is_empty() => {
+                Some(member_url(url, &other.dns_name))
+            }
+            Some(_) => None,
+        }
+    }
+
+    /// The IAM actions that `join` needs.
+    pub fn permissions(&self) -> Vec<Permission> {
+        let mut permissions = vec![
+            Permission::new(
+                &[
+                    "autoscaling:DescribeAutoScalingGroups",
+                    "autoscaling:DescribeScalingActivities",
+                    "ec2:DescribeInstances",
+                ],
+                Scope::Everything,
+            ),
+            Permission::new(
+                &["autoscaling:DescribeAutoScalingInstances"],
+                Scope::UnlessInMetadata(GROUP_TAG),
+            ),
+        ];
+        if !self.found {
+            permissions.push(Permission::new(
+                &["cloudformation:DescribeStackResource"],
+                Scope::Stack(None),
+            ));
+        }
+        permissions
+    }
+}
+
+/// The result with which a lifecycle hook is completed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HookResult {
+    Continue,
+    Abandon,
+}
+
+impl HookResult {
+    /// Auto Scaling's word for it.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            HookResult::Continue => "CONTINUE",
+            HookResult::Abandon => "ABANDON",
+        }
+    }
+}
+
+/// The settings of `leave`.
+#[derive(Clone, Debug)]
+pub struct LeaveSpec {
+    pub hook: String,
+    /// `None` without etcd settings.
+    pub lock: Option<LockSpec>,
+    pub removes_member: bool,
+    /// A shell line.
+    pub drain: Option<String>,
+    /// For the drain, and for `on_return`.
+    pub drain_limit: Duration,
+    /// The shell line that runs when the instance is back from a warm pool.
+    pub on_return: String,
+    /// Where an earlier process has answered the hook, wait for it to open again instead of ending.
+    pub waits_for_next_hook: bool,
+    pub on_timeout: HookResult,
+    pub timing: Timing,
+    pub state_dir: PathBuf,
+}
+
+impl LeaveSpec {
+    /// The IAM actions that `leave` needs.
+    pub fn permissions(&self) -> Vec<Permission> {
+        let mut permissions = aws::signal::hook_permissions();
+        if self.lock.is_some() {
+            permissions.push(Permission::new(
+                &["autoscaling:DescribeAutoScalingGroups"],
+                Scope::Everything,
+            ));
+        }
+        permissions
+    }
+}

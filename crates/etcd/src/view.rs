@@ -1,0 +1,303 @@
+//! What one poll of the cluster, the lock and the instances found. [`observe`](super::observe) fills
+//! these types in, and [`rules`](super::rules) decides from them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use aws::AwsError;
+use base::{Finding, Lifecycle};
+use serde::{Deserialize, Serialize};
+
+use super::client::grpc::{Alarm, StatusResponse};
+use super::client::lock::HeldLock;
+use super::client::{EtcdError, MemberList};
+
+/// A commit slower than this is a fault: it is etcd's default election timeout.
+pub const SLOW_COMMIT: Duration = Duration::from_secs(1);
+
+/// A call that went through raft: how long it took, and the alarms that it listed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Commit {
+    pub took: Duration,
+    pub alarms: Vec<Alarm>,
+}
+
+/// The API through which an endpoint answered, from the strongest evidence to the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ApiKind {
+    Grpc,
+    /// `/health` and the v2 members API.
+    V2,
+    HealthAlone,
+}
+
+/// What one endpoint said.
+#[derive(Clone, Debug)]
+pub struct EndpointAnswer {
+    pub api: ApiKind,
+    /// How long a linearizable read took.
+    pub read: Result<Duration, EtcdError>,
+    pub list: Result<MemberList, EtcdError>,
+    /// `None` where it was not measured.
+    pub commit: Option<Result<Commit, EtcdError>>,
+    /// `None` where it was not asked. RBAC may hide it.
+    pub status: Option<Result<StatusResponse, EtcdError>>,
+    /// The store's revision at the read, or just after it.
+    pub revision: Option<i64>,
+    /// A higher revision that another member served before this one's read began.
+    pub behind: Option<i64>,
+    /// For how long every read has failed.
+    pub failing_for: Duration,
+    /// The client port, where that was tried before the read and did not accept a connection.
+    pub closed_port: Option<PortState>,
+    /// The peer URLs of all members, where the read got no answer and the peer port was asked.
+    pub peer_port_members: Option<Vec<String>>,
+}
+
+impl EndpointAnswer {
+    /// An answer with nothing measured beyond the read and the members.
+    pub fn new(
+        api: ApiKind,
+        read: Result<Duration, EtcdError>,
+        list: Result<MemberList, EtcdError>,
+    ) -> EndpointAnswer {
+        EndpointAnswer {
+            api,
+            read,
+            list,
+            commit: None,
+            status: None,
+            revision: None,
+            behind: None,
+            failing_for: Duration::ZERO,
+            closed_port: None,
+            peer_port_members: None,
+        }
+    }
+
+    /// The answer of an endpoint that could not be asked anything.
+    pub fn failed(error: EtcdError) -> EndpointAnswer {
+        EndpointAnswer::new(ApiKind::Grpc, Err(error.clone()), Err(error))
+    }
+
+    /// The status, if it was asked and given.
+    pub fn known_status(&self) -> Option<&StatusResponse> {
+        self.status.as_ref()?.as_ref().ok()
+    }
+
+    /// How long the commit took, if one was measured and succeeded.
+    pub fn commit_time(&self) -> Option<Duration> {
+        Some(self.commit.as_ref()?.as_ref().ok()?.took)
+    }
+
+    /// The alarms that the commit listed, if one was measured and succeeded.
+    pub fn alarms(&self) -> impl Iterator<Item = &Alarm> {
+        self.commit
+            .iter()
+            .flatten()
+            .flat_map(|commit| &commit.alarms)
+    }
+}
+
+/// What etcd answered in one poll.
+#[derive(Clone, Debug, Default)]
+pub struct ClusterView {
+    /// By address. One that was asked and is missing has not answered yet.
+    pub answers: BTreeMap<String, EndpointAnswer>,
+    /// The addresses that the poll began with, as opposed to those that a member list led to.
+    pub listed: Vec<String>,
+    /// The only listed endpoint on this host, unless `--etcd-member` chooses.
+    pub local: Option<String>,
+    /// Whether that endpoint passes requests on to other members.
+    pub proxied: bool,
+    /// The members whose peer URL is on this host, where the local endpoint did not say who it is.
+    pub members_here: Vec<u64>,
+    /// Addresses that count as listed: this member's former peers, which are still in its cluster.
+    pub former_peers: BTreeSet<String>,
+    /// No member is "this" one, and the cluster is judged as a whole.
+    pub is_whole_cluster: bool,
+    pub links: PeerLinks,
+}
+
+/// The result of opening a TCP connection from this host. Of a member's URLs, the first here counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PortState {
+    Open,
+    /// No reply, or no route.
+    Silent,
+    Refused,
+}
+
+/// The network between the members, all by member id. What is missing was not tried, or cannot be seen.
+#[derive(Clone, Debug, Default)]
+pub struct PeerLinks {
+    /// The peers that a member is connected to, by its metrics. Only members with quorum are here.
+    pub connected: BTreeMap<u64, BTreeSet<u64>>,
+    pub peer_ports: BTreeMap<u64, PortState>,
+    pub client_ports: BTreeMap<u64, PortState>,
+    /// The member on this host, for which our own connections speak.
+    pub host: Option<u64>,
+}
+
+/// What this host is to the cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Membership {
+    Member(u64),
+    /// It had this member, which a quorum no longer lists.
+    Removed(u64),
+    /// No member runs here, no peer lists one, and none is remembered.
+    Absent,
+    Unknown,
+}
+
+/// One member, as the lock and `leave` need it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MemberHealth {
+    pub id: u64,
+    pub name: String,
+    pub is_learner: bool,
+    pub is_healthy: bool,
+    /// It has been asked and serves no read, for another reason than that we are kept out.
+    pub is_down: bool,
+}
+
+/// One poll for the lock or for `leave`: first of the members, then of the key.
+#[derive(Clone, Debug)]
+pub struct MembershipStatus {
+    pub began: Duration,
+    pub ended: Duration,
+    /// Seconds since 1970.
+    pub clock: i64,
+    /// The gate's answer or, before the lock is freed, this member's health.
+    pub finding: Finding,
+    pub this: Membership,
+    pub members: Vec<MemberHealth>,
+    /// `None` if the lock is free.
+    pub lock: Result<Option<HeldLock>, EtcdError>,
+}
+
+impl MembershipStatus {
+    /// This host's member, if the cluster lists one.
+    pub fn member(&self) -> Option<&MemberHealth> {
+        let is_this = |member: &&MemberHealth| self.this == Membership::Member(member.id);
+        self.members.iter().find(is_this)
+    }
+
+    /// The lock, if this host's member holds it, or did when it was removed.
+    pub fn own_lock(&self) -> Option<&HeldLock> {
+        let (Membership::Member(id) | Membership::Removed(id)) = self.this else {
+            return None;
+        };
+        let lock = self.lock.as_ref().ok()?.as_ref();
+        lock.filter(|lock| lock.is_held_by(id))
+    }
+}
+
+/// What EC2 says of the instance of a member or of a lock's holder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InstanceStatus {
+    /// With its id. A stopped instance exists too.
+    Exists(String),
+    Terminated,
+    /// No instance has its id or its address. EC2 forgets old instances, but is also slow to list new ones.
+    Unlisted,
+    /// Neither the member's name nor its peer URL leads to an instance.
+    Unmatched,
+    /// EC2 did not answer. Holds the cause.
+    Unknown(String),
+}
+
+/// The group's desired capacity.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DesiredCapacity {
+    Known(usize),
+    /// The instance's role may not read it.
+    Forbidden,
+    /// Auto Scaling has not answered. Holds the cause.
+    Unknown(String),
+}
+
+/// An instance of the group that EC2 has given an address.
+#[derive(Clone, Debug, Default)]
+pub struct PeerInstance {
+    pub id: String,
+    /// As the host of a URL.
+    pub address: String,
+    pub dns_name: String,
+    /// It is in service or on its way there, as opposed to leaving or in a warm pool.
+    pub is_active: bool,
+}
+
+/// The evidence on whether the group has ever had a cluster.
+#[derive(Clone, Debug)]
+pub struct GroupHistory {
+    /// The status of the group's resource in its stack. `None` with `--found`, which does not need it.
+    pub resource_status: Option<Result<String, AwsError>>,
+    /// Every instance that EC2 or the scaling activities show the group to have launched.
+    pub launched: Vec<String>,
+    /// The group's desired capacity.
+    pub capacity: usize,
+}
+
+/// One poll for `join`: of the group, of each instance's etcd, and of the key.
+#[derive(Clone, Debug)]
+pub struct GroupStatus {
+    /// This instance's id.
+    pub instance: String,
+    pub lifecycle: Lifecycle,
+    /// Seconds since 1970.
+    pub clock: i64,
+    /// The group's instances, including this one.
+    pub group: Vec<PeerInstance>,
+    /// The answers of the group's instances, and at the URLs that the members advertise.
+    pub view: ClusterView,
+    /// `None` if the lock is free. An error unless a cluster has quorum.
+    pub lock: Result<Option<HeldLock>, EtcdError>,
+    /// The instances of the members that do not answer, by member id.
+    pub instances: BTreeMap<u64, InstanceStatus>,
+    /// Fetched only when no cluster has quorum.
+    pub history: Option<Result<GroupHistory, AwsError>>,
+}
+
+impl GroupStatus {
+    /// The status before anything has been asked.
+    pub fn empty(instance: String) -> GroupStatus {
+        GroupStatus {
+            instance,
+            lifecycle: Lifecycle::Unset,
+            clock: 0,
+            group: Vec::new(),
+            view: ClusterView::default(),
+            lock: Err(EtcdError::NoLeader),
+            instances: BTreeMap::new(),
+            history: None,
+        }
+    }
+
+    /// This instance, if AWS lists it in the group.
+    pub fn own(&self) -> Option<&PeerInstance> {
+        self.group.iter().find(|peer| peer.id == self.instance)
+    }
+}
+
+/// What `join` remembers of this host's member. It is stored before etcd may start, so data that
+/// has no record is not ours.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JoinRecord {
+    pub instance: String,
+    pub peer_url: String,
+    /// The text of the environment file, which may live in `/run`. Empty until that is written.
+    pub environment: String,
+    /// The member has been seen to vote, and the lock has been freed.
+    pub is_voter: bool,
+}
+
+/// What `join` finds on this host's disk.
+#[derive(Clone, Debug, Default)]
+pub struct DiskState {
+    /// Whether the data directory holds a member's files.
+    pub has_data: bool,
+    pub record: Option<JoinRecord>,
+    /// The text of the environment file.
+    pub environment: Option<String>,
+}

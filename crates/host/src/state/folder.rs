@@ -1,0 +1,359 @@
+//! The files in the state directory, each one line of JSON with a `format` number.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `KEY.json` | A signal that was answered, and is not to be sent again. |
+//! | `KEY.attempt.json` | A signal that may have arrived, or a lifecycle hook's result. |
+//! | `leave.json` | Whether the instance has been in service, and how far its departure has got. |
+//! | `etcd-member.json` | This etcd member's last answer. |
+//! | `user-data.json` | A failure of user data. |
+//!
+//! A file that cannot be written there goes to the same path below `/run/cfn-ready`. It is read from
+//! there until the state directory takes a newer one, or the host reboots.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::path::{Component, Path, PathBuf};
+use std::time::SystemTime;
+
+use aws_smithy_types::DateTime;
+use aws_smithy_types::date_time::Format;
+use base::text::cut;
+use base::{
+    DamagedRecord, MemberAnswer, Memory, Progress, Record, RecordKey, Slot, StateChange, Status,
+    StoredSignal, UserDataFailure,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::files::{read, write_atomically};
+use crate::messages::describe;
+
+const FORMAT: u32 = 1;
+pub const RUN_DIRECTORY: &str = "/run/cfn-ready";
+const MEMBER_FILE: &str = "etcd-member.json";
+const USER_DATA_FILE: &str = "user-data.json";
+const FILE_LIMIT: usize = 64 * 1024;
+/// How many entries of the directory a scan looks at.
+const MOST_SCANNED: usize = 1024;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+    #[serde(default)]
+    time: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct MemberFile {
+    instance: Option<String>,
+    #[serde(flatten)]
+    answer: MemberAnswer,
+}
+
+/// All that is assumed of a file that a later release wrote.
+#[derive(Deserialize)]
+struct AnyFormat {
+    format: u32,
+    #[serde(flatten)]
+    fields: serde_json::Value,
+}
+
+enum Content<T> {
+    Known(Versioned<T>),
+    Later(AnyFormat),
+    /// The file exists, and cannot be read or parsed.
+    Damaged,
+}
+
+pub(super) struct Folder {
+    path: PathBuf,
+    fallback: PathBuf,
+    /// The directory itself, while this process holds its lock.
+    lock: Option<File>,
+}
+
+impl Folder {
+    pub fn new(path: PathBuf) -> Folder {
+        let absolute = std::path::absolute(&path).unwrap_or(path.clone());
+        let names = absolute
+            .components()
+            .filter(|part| matches!(part, Component::Normal(_)));
+        Folder {
+            fallback: Path::new(RUN_DIRECTORY).join(names.collect::<PathBuf>()),
+            path,
+            lock: None,
+        }
+    }
+
+    /// Returns false if another agent holds the lock.
+    pub fn try_lock(&mut self) -> io::Result<bool> {
+        self.unlock();
+        let open = |path| fs::create_dir_all(path).and_then(|()| File::open(path));
+        let folder = open(&self.path).or_else(|error| open(&self.fallback).or(Err(error)))?;
+        match folder.try_lock() {
+            Ok(()) => self.lock = Some(folder),
+            Err(TryLockError::WouldBlock) => {}
+            Err(TryLockError::Error(error)) => return Err(error),
+        }
+        Ok(self.lock.is_some())
+    }
+
+    pub fn unlock(&mut self) {
+        self.lock = None;
+    }
+
+    /// The member's last answer and the signals of these keys.
+    pub fn read(&self, mut keys: Vec<RecordKey>) -> Memory {
+        keys.sort();
+        keys.dedup();
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id");
+        let mut memory = Memory {
+            boot: boot.ok().map(|id| id.trim().into()),
+            ..Memory::default()
+        };
+        for (key, slot) in keys
+            .iter()
+            .flat_map(|key| [(key, Slot::Answer), (key, Slot::Attempt)])
+        {
+            let path = self.find(&signal_name(key, slot));
+            let found = match open::<Record>(&path, &mut memory.warnings) {
+                Some(Content::Known(file)) => Some((file.content, cut(&file.time, 40))),
+                Some(Content::Later(file)) => {
+                    record_of_later_format(&file).map(|record| (record, "an unknown time".into()))
+                }
+                Some(Content::Damaged) => None,
+                None => continue,
+            };
+            let (key, path) = (key.clone(), path.display().to_string());
+            match found {
+                Some((record, time)) => memory.signals.push(StoredSignal {
+                    key,
+                    slot,
+                    record,
+                    time,
+                    path,
+                }),
+                None => memory.damaged.push(DamagedRecord { key, slot, path }),
+            }
+        }
+        if let Some(Content::Known(file)) =
+            open::<MemberFile>(&self.find(MEMBER_FILE), &mut memory.warnings)
+        {
+            memory.member = Some((file.content.instance, file.content.answer));
+        }
+        memory
+    }
+
+    /// Returns a warning if the change could not be made.
+    pub fn apply(&self, change: StateChange) -> Option<String> {
+        match change {
+            StateChange::Signal { key, slot, record } => {
+                let name = signal_name(&key, slot);
+                let is_failure = record.as_ref().is_some_and(|record| {
+                    record.status == Status::Failure && record.outcome != Progress::NotWaiting
+                });
+                let warning = self.put(&name, record, "the next run may signal again")?;
+                if is_failure {
+                    // A full disk still takes an empty file. After a reboot, that withholds SUCCESS.
+                    let _ = File::create(self.path.join(name));
+                }
+                Some(warning)
+            }
+            StateChange::Member { instance, answer } => self.put(
+                MEMBER_FILE,
+                Some(MemberFile { instance, answer }),
+                "the next run will not know this etcd member's last answer",
+            ),
+        }
+    }
+
+    /// Also returns a warning if the file cannot be read.
+    pub fn user_data_failure(&self) -> (Option<UserDataFailure>, Vec<String>) {
+        let mut warnings = Vec::new();
+        let failure = match open(&self.find(USER_DATA_FILE), &mut warnings) {
+            Some(Content::Known(file)) => Some(file.content),
+            // A later release's file still says that user data failed.
+            Some(Content::Later(file)) => Some(UserDataFailure {
+                instance: file
+                    .fields
+                    .get("instance")
+                    .and_then(|id| Some(id.as_str()?.into())),
+                reason: "user data failed".into(),
+            }),
+            // The file is written only after a failure.
+            Some(Content::Damaged) => Some(UserDataFailure {
+                instance: None,
+                reason: format!(
+                    "user data may have failed: the record {} is damaged; remove it if the host is sound",
+                    self.find(USER_DATA_FILE).display()
+                ),
+            }),
+            None => None,
+        };
+        (failure, warnings)
+    }
+
+    /// Returns a warning if the change could not be made.
+    pub fn set_user_data_failure(&self, failure: Option<UserDataFailure>) -> Option<String> {
+        let is_failure = failure.is_some();
+        let warning = self.put(
+            USER_DATA_FILE,
+            failure,
+            "the next run may miss this failure",
+        )?;
+        if is_failure {
+            let _ = File::create(self.path.join(USER_DATA_FILE));
+        }
+        Some(warning)
+    }
+
+    /// A file whose content its owner defines, and warnings. A later format counts as no file.
+    pub fn load<T: DeserializeOwned>(&self, name: &str) -> (Option<T>, Vec<String>) {
+        let mut warnings = Vec::new();
+        match open(&self.find(name), &mut warnings) {
+            Some(Content::Known(file)) => (Some(file.content), warnings),
+            _ => (None, warnings),
+        }
+    }
+
+    /// Writes a file, or with `None` removes it. If the state directory does not take the change,
+    /// it returns a warning, which ends in `consequence` unless the fallback has taken it.
+    pub fn put(
+        &self,
+        name: &str,
+        content: Option<impl Serialize>,
+        consequence: &str,
+    ) -> Option<String> {
+        let (path, fallback) = (self.path.join(name), self.fallback.join(name));
+        let result = match &content {
+            Some(content) => write(&path, content),
+            None => remove(&path),
+        };
+        let is_kept = match (&result, &content) {
+            (Err(_), Some(content)) => write(&fallback, content).is_ok(),
+            _ => {
+                let _ = remove(&fallback);
+                false
+            }
+        };
+        let cause = describe(&result.err()?);
+        let consequence = if is_kept {
+            format!("it is kept in {} until the next boot", fallback.display())
+        } else {
+            consequence.into()
+        };
+        Some(format!(
+            "cannot write the record {}: {cause}; {consequence}",
+            path.display()
+        ))
+    }
+
+    /// Where the file of this name is read from.
+    fn find(&self, name: &str) -> PathBuf {
+        let fallback = self.fallback.join(name);
+        if fallback.exists() {
+            fallback
+        } else {
+            self.path.join(name)
+        }
+    }
+
+    /// The keys that have a file in the directory.
+    pub fn list_keys(&self) -> Vec<RecordKey> {
+        let key_of = |entry: fs::DirEntry| {
+            let name = entry.file_name().into_string().ok()?;
+            let (stem, _) = name.strip_suffix("json")?.split_once('.')?;
+            (stem.len() == 32 && stem.chars().all(|c| c.is_ascii_hexdigit()))
+                .then(|| RecordKey(stem.into()))
+        };
+        [&self.fallback, &self.path]
+            .into_iter()
+            .filter_map(|directory| fs::read_dir(directory).ok())
+            .flatten()
+            .take(MOST_SCANNED)
+            .flatten()
+            .filter_map(key_of)
+            .collect()
+    }
+}
+
+/// The present time, in whole seconds.
+fn timestamp() -> String {
+    let now = DateTime::from_secs(DateTime::from(SystemTime::now()).secs());
+    now.fmt(Format::DateTime).unwrap_or_default()
+}
+
+fn signal_name(key: &RecordKey, slot: Slot) -> String {
+    match slot {
+        Slot::Answer => format!("{}.json", key.0),
+        Slot::Attempt => format!("{}.attempt.json", key.0),
+    }
+}
+
+fn write(path: &Path, content: impl Serialize) -> io::Result<()> {
+    let line = serde_json::to_string(&Versioned {
+        format: FORMAT,
+        content,
+        time: timestamp(),
+    })?;
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    write_atomically(path, (line + "\n").as_bytes())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })
+}
+
+/// `None` if no such file is seen. Any content but a known one adds a warning.
+fn open<T: DeserializeOwned>(path: &Path, warnings: &mut Vec<String>) -> Option<Content<T>> {
+    let mut warn = |cause: &str| {
+        warnings.push(format!(
+            "cannot read the record {}: {cause}",
+            path.display()
+        ));
+    };
+    let bytes = match read(path, FILE_LIMIT) {
+        Ok(bytes) => bytes,
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return None;
+        }
+        Err(error) => {
+            warn(&describe(&error));
+            return path.exists().then_some(Content::Damaged);
+        }
+    };
+    if let Ok(file) = serde_json::from_slice::<AnyFormat>(&bytes)
+        && file.format != FORMAT
+    {
+        let format = file.format;
+        warn(&format!(
+            "it has format {format}, and this release knows format {FORMAT}"
+        ));
+        return Some(Content::Later(file));
+    }
+    Some(serde_json::from_slice(&bytes).map_or_else(
+        |_| {
+            warn("it is corrupt");
+            Content::Damaged
+        },
+        Content::Known,
+    ))
+}
+
+/// Reads what it can of a record that a later release wrote, so that it still prevents a second
+/// signal. Without a status, the record is as good as damaged.
+fn record_of_later_format(file: &AnyFormat) -> Option<Record> {
+    let field = |name| file.fields.get(name).and_then(serde_json::Value::as_str);
+    Some(Record {
+        id: field("id").unwrap_or_default().into(),
+        instance: field("instance").map(str::to_owned),
+        target: field("target").unwrap_or_default().into(),
+        status: field("status").and_then(Status::parse)?,
+        outcome: Progress::Accepted,
+        terminates: false,
+        boot: None,
+    })
+}

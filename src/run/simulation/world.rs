@@ -1,0 +1,537 @@
+//! Plays a history on the host: performs the machine's actions as the driver does, on a virtual clock.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+use aws::signal::{Address, Ledger};
+use base::wait::{Look, Observation};
+use base::{
+    Context, EtcdEvidence, Evidence, Finding, MemberAnswer, QuorumAnswer, State, StateChange,
+    Status,
+};
+
+use super::aws::AwsModel;
+use super::history::{Behaviour, Crash, Files, HORIZON, History, Kind, Quorum, Witness};
+use super::plan::plan;
+use super::promises::{LookTaken, Truth};
+use super::store::Store;
+use crate::run::{
+    Action, Checkpoint, ConfigContent, Event, Machine, ReadPurpose, RunPlan, Summary,
+};
+
+const REST: u64 = 1000;
+/// The unit's `RestartSec=`.
+const RESTART_DELAY: u64 = 1000;
+const HANG: u64 = 600_000;
+
+fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+enum Due {
+    Event(Event),
+    /// An event that `StartWait` cancels.
+    WaitEvent(Event),
+    LookBegins(usize),
+    LookEnds {
+        check: usize,
+        began: u64,
+        state: State,
+    },
+    Quorum {
+        sampled: u64,
+    },
+    Write(Vec<StateChange>),
+}
+
+struct World<'a> {
+    history: &'a History,
+    now: u64,
+    rng: fastrand::Rng,
+    truth: Truth,
+    aws: AwsModel<'a>,
+    store: Store,
+    pauses: Vec<(u64, u64)>,
+    /// When the unit was started in this boot, and what it keeps for the process after a crash.
+    unit_started: u64,
+    checkpoint: Checkpoint,
+    script_fails_at: Option<u64>,
+    /// The rest belongs to the present process.
+    queue: BTreeMap<(u64, u64), Due>,
+    queued: u64,
+    is_state_locked: bool,
+    wake_at: u64,
+    /// The files at each reading that differed from the one before.
+    revisions: Vec<Files>,
+    /// Of the present wait: its checks' places in the history, and its targets.
+    checks: Vec<usize>,
+    targets: Vec<Kind>,
+}
+
+/// Returns the last process's summary, or the promise that was broken.
+pub fn play(history: &History) -> Result<Summary, String> {
+    let mut world = World {
+        history,
+        now: 0,
+        rng: fastrand::Rng::with_seed(history.seed),
+        truth: Truth::default(),
+        aws: AwsModel::new(&history.aws),
+        store: Store::new(history.host.disk),
+        pauses: history.host.pauses.clone(),
+        unit_started: 0,
+        checkpoint: Checkpoint::default(),
+        script_fails_at: history.host.script_fails_at,
+        queue: BTreeMap::new(),
+        queued: 0,
+        is_state_locked: false,
+        wake_at: 0,
+        revisions: Vec::new(),
+        checks: Vec::new(),
+        targets: Vec::new(),
+    };
+    let summary = world.run_unit(&history.host.crashes)?;
+    if !history.host.reboots {
+        return Ok(summary);
+    }
+    world.pass_time_between_processes();
+    world.run_unit(&[])
+}
+
+impl World<'_> {
+    /// As the shipped unit does, it starts `run` again after a crash and only then.
+    fn run_unit(&mut self, crashes: &[Crash]) -> Result<Summary, String> {
+        self.unit_started = self.now;
+        self.checkpoint = Checkpoint {
+            began: Some(ms(self.now)),
+            ..Checkpoint::default()
+        };
+        self.truth.deadline = self.now + self.history.settings.timeout;
+        self.truth.crashes = 0;
+        for crash in crashes.iter().map(Some).chain([None]) {
+            if let Some(summary) = self.run_process(crash.copied())? {
+                return Ok(summary);
+            }
+            self.checkpoint = self.checkpoint.clone().after_crash();
+            self.truth.note_crash();
+            self.pass_time_between_processes();
+        }
+        unreachable!("only a crash ends a process without a summary")
+    }
+
+    fn pass_time_between_processes(&mut self) {
+        // An answer that came just before the end may not have reached the disk.
+        self.truth
+            .last_own_answer
+            .take_if(|(_, since)| *since + 30_000 > self.now && !self.queue.is_empty());
+        if self.history.host.damages_records {
+            self.store.damage();
+        }
+        self.now += RESTART_DELAY;
+    }
+
+    /// Does what a waiting `cfn-signal -e 1` does first. Like that, it waits for the agent's lock.
+    fn record_script_failure(&mut self) {
+        let is_due = |moment: &mut u64| *moment <= self.now && !self.is_state_locked;
+        if !self.history.settings.targets.contains(&Kind::Stack)
+            || self.script_fails_at.take_if(is_due).is_none()
+        {
+            return;
+        }
+        let writes: Vec<_> = self.queued_writes().cloned().collect();
+        if !writes.is_empty() {
+            self.script_fails_at = Some(self.now);
+            return;
+        }
+        let mut ledger = Ledger::default();
+        ledger.set_instance("i-1".into());
+        ledger.load(&self.store.read(writes.iter()));
+        let address = Address::new("Stack".into(), "i-1".into(), "Stack");
+        self.store
+            .write(ledger.begin_attempt(&address, Status::Failure));
+        self.truth.has_script_failed = true;
+    }
+
+    fn queued_writes(&self) -> impl Iterator<Item = &StateChange> {
+        self.queue.values().flat_map(|due| match due {
+            Due::Write(changes) => &changes[..],
+            _ => &[],
+        })
+    }
+
+    /// Runs until the end, or until the crash.
+    fn run_process(&mut self, crash: Option<Crash>) -> Result<Option<Summary>, String> {
+        let (mut life, killed_at) = match crash {
+            Some(Crash::BeforeEffect(count)) => (count, u64::MAX),
+            Some(Crash::After(time)) => (usize::MAX, self.now + time),
+            None => (usize::MAX, u64::MAX),
+        };
+        self.is_state_locked = false;
+        let (settings, started) = (&self.history.settings, self.now);
+        self.queue.clear();
+        self.pauses.retain(|(at, _)| *at >= started);
+        self.revisions = vec![
+            Some(self.history.host.files.at(started))
+                .filter(|files| *files != Files::Empty)
+                .unwrap_or(Files::Original),
+        ];
+        self.truth.quorum_evidence = None;
+        // The faults, the deadline, a reload or two, and then the budgets of a hook and of the rest.
+        let whole_look = if settings.timeout == 0 { 4 * HANG } else { 0 };
+        let limit = started
+            + 2 * HORIZON
+            + settings.timeout.max(30_000)
+            + whole_look
+            + 150_000
+            + 2 * settings.budget.unwrap_or(180_000);
+        let (mut machine, mut actions) = Machine::start(
+            self.plan(0),
+            self.checkpoint.clone(),
+            self.history.seed,
+            ms(started),
+        );
+        for _ in 0..50_000 {
+            for action in actions {
+                if matches!(
+                    action,
+                    Action::WriteState(_)
+                        | Action::Send { .. }
+                        | Action::UnlockState
+                        | Action::WriteTag { .. }
+                        | Action::AskQuorum { .. }
+                ) {
+                    let Some(left) = life.checked_sub(1) else {
+                        return Ok(None);
+                    };
+                    life = left;
+                }
+                if let Action::Finish(summary) = action {
+                    self.truth.judge_report(&summary)?;
+                    self.queue.clear();
+                    return Ok(Some(*summary));
+                }
+                self.perform(action)?;
+            }
+            if let Some((_, _, timeout)) = machine.waiting_for() {
+                let timeout = timeout.as_millis() as u64;
+                self.truth
+                    .judge_deadline(self.history, self.unit_started + timeout)?;
+            }
+            let event = self.next_event();
+            if self.now >= killed_at {
+                return Ok(None);
+            }
+            self.record_script_failure();
+            if let Event::StackRead(reading) = &event {
+                self.truth
+                    .note_stack(reading, self.history, self.unit_started);
+            }
+            if self.now > limit && !self.is_stuck_in_pool() {
+                return Err(format!("no end after {} s", (self.now - started) / 1000));
+            } else if self.now > limit {
+                actions = machine.next(Event::Interrupted, ms(self.now));
+            } else {
+                actions = machine.next(event, ms(self.now));
+            }
+        }
+        Err("the machine spins".into())
+    }
+
+    /// The wait in a warm pool has no limit, and only the metadata service can end it.
+    fn is_stuck_in_pool(&self) -> bool {
+        self.history.aws.in_warm_pool_until.is_some()
+            && self.history.aws.metadata_fails.at(self.now)
+    }
+
+    fn plan(&self, revision: usize) -> RunPlan {
+        plan(self.history, revision, self.revisions[revision])
+    }
+
+    fn schedule(&mut self, delay: u64, due: Due) {
+        self.queued += 1;
+        self.queue.insert((self.now + delay, self.queued), due);
+    }
+
+    /// Answers within `longest`, and mostly at once.
+    fn answer(&mut self, longest: u64, event: Event) {
+        let delay = if self.rng.u8(..4) == 0 {
+            self.rng.u64(1..=longest)
+        } else {
+            1
+        };
+        self.schedule(delay, Due::Event(event));
+    }
+
+    fn next_event(&mut self) -> Event {
+        loop {
+            let next = self.queue.keys().next().map_or(u64::MAX, |(at, _)| *at);
+            let moment = next.min(self.wake_at).max(self.now);
+            if let Some((began, length)) = self.pauses.pop_if(|(at, _)| *at <= moment) {
+                self.now = began.max(self.now) + length;
+                self.truth.note_pause(self.now - length, self.now);
+                continue;
+            }
+            self.now = moment;
+            if next > moment {
+                return Event::Tick;
+            }
+            match self.queue.pop_first().unwrap().1 {
+                Due::Event(event) | Due::WaitEvent(event) => return event,
+                Due::LookBegins(check) => {
+                    self.begin_look(check);
+                    return Event::Looks(vec![Observation::LookBegan {
+                        check,
+                        at: ms(self.now),
+                    }]);
+                }
+                Due::LookEnds {
+                    check,
+                    began,
+                    state,
+                } => return self.end_look(check, began, state),
+                Due::Quorum { sampled } => return Event::QuorumAnswered(self.hear_quorum(sampled)),
+                Due::Write(changes) => {
+                    return Event::StateWritten {
+                        warnings: self.store.write(changes),
+                    };
+                }
+            }
+        }
+    }
+
+    fn begin_look(&mut self, check: usize) {
+        let spec = &self.history.checks[self.checks[check]];
+        let (state, takes) = match spec.behaviour.at(self.now) {
+            _ if self.truth.files_in_use == Some(Files::Broken) => (State::Broken, 1),
+            Behaviour::Ready => (State::Ready, spec.look_takes),
+            Behaviour::Flaps if self.truth.looks[check].len().is_multiple_of(2) => {
+                (State::Ready, spec.look_takes)
+            }
+            Behaviour::Pending | Behaviour::Flaps => (State::Pending, spec.look_takes),
+            Behaviour::Broken => (State::Broken, spec.look_takes),
+            // With a timeout of 0 only a look's own limit ends it.
+            Behaviour::Hangs => (
+                State::Pending,
+                if self.history.settings.timeout == 0 {
+                    30_000
+                } else {
+                    HANG
+                },
+            ),
+        };
+        self.truth.note_running_look(self.now + takes, self.history);
+        self.schedule(
+            takes,
+            Due::LookEnds {
+                check,
+                began: self.now,
+                state,
+            },
+        );
+    }
+
+    fn end_look(&mut self, check: usize, began: u64, state: State) -> Event {
+        self.truth.note_look(
+            check,
+            LookTaken {
+                began,
+                ended: self.now,
+                state,
+            },
+            self.history,
+        );
+        let mut saw = Finding::new(state, "");
+        let member_answers = self
+            .history
+            .etcd
+            .as_ref()
+            .is_some_and(|etcd| etcd.at(self.now).witness == Witness::Member);
+        if check == 0
+            && member_answers
+            && let QuorumAnswer::Own(own) = self.hear_quorum(self.now)
+        {
+            saw.evidence = Evidence::Etcd(Box::new(EtcdEvidence {
+                own_answer: Some(own),
+                ..EtcdEvidence::default()
+            }));
+        }
+        self.schedule(REST, Due::LookBegins(check));
+        Event::Looks(vec![Observation::Check {
+            check,
+            look: Look {
+                began: ms(began),
+                ended: ms(self.now),
+                saw,
+            },
+        }])
+    }
+
+    fn hear_quorum(&mut self, sampled: u64) -> QuorumAnswer {
+        let Some(etcd) = &self.history.etcd else {
+            return QuorumAnswer::NoMember;
+        };
+        let quorum @ Quorum {
+            needs_member,
+            witness,
+        } = etcd.at(sampled);
+        self.truth.note_quorum(sampled, quorum);
+        let needed = needs_member.then(String::new);
+        let unnamed = String::new;
+        match witness {
+            Witness::Member => QuorumAnswer::Own(MemberAnswer {
+                endpoint: unnamed(),
+                cluster_id: unnamed(),
+                member_id: unnamed(),
+                peers: Vec::new(),
+                needed,
+            }),
+            Witness::Peers => QuorumAnswer::Cluster { needed },
+            Witness::RefusingMember => QuorumAnswer::CannotTell(unnamed()),
+            Witness::Nobody => QuorumAnswer::NoMember,
+        }
+    }
+
+    fn look_at_context(&mut self) {
+        let look = Look {
+            began: ms(self.now),
+            ended: ms(self.now),
+            saw: Context::default(),
+        };
+        self.schedule(
+            0,
+            Due::WaitEvent(Event::Looks(vec![Observation::Context(look)])),
+        );
+    }
+
+    fn perform(&mut self, action: Action) -> Result<(), String> {
+        let (history, now) = (self.history, self.now);
+        match action {
+            Action::StartWait {
+                revision,
+                checks,
+                targets,
+            } => {
+                self.queue.retain(|_, due| {
+                    !matches!(
+                        due,
+                        Due::WaitEvent(_) | Due::LookBegins(_) | Due::LookEnds { .. }
+                    )
+                });
+                self.targets = targets
+                    .iter()
+                    .map(|target| history.settings.targets[*target])
+                    .collect();
+                (self.truth.looks, self.truth.files_in_use) = (
+                    vec![Vec::new(); checks.len()],
+                    Some(self.revisions[revision as usize]),
+                );
+                self.checks = checks;
+                (0..self.checks.len()).for_each(|check| self.begin_look(check));
+                self.look_at_context();
+            }
+            Action::Look(agenda) => {
+                let is_asked_for = |due: &Due| matches!(due, Due::LookBegins(check) if agenda.checks.contains(check));
+                for (_, resting) in self
+                    .queue
+                    .extract_if(.., |_, due| is_asked_for(due))
+                    .collect::<Vec<_>>()
+                {
+                    self.schedule(0, resting);
+                }
+                if agenda.context
+                    && !self
+                        .queue
+                        .values()
+                        .any(|due| matches!(due, Due::WaitEvent(Event::Looks(_))))
+                {
+                    self.look_at_context();
+                }
+            }
+            Action::ReadConfig => {
+                let files = history.host.files.at(now);
+                if files == Files::Churning || Some(&files) != self.revisions.last() {
+                    self.revisions.push(files);
+                }
+                let revision = self.revisions.len() - 1;
+                let content = match files {
+                    Files::Empty => ConfigContent::Empty(String::new()),
+                    _ => ConfigContent::Plan(Rc::new(self.plan(revision))),
+                };
+                self.answer(
+                    50,
+                    Event::ConfigRead {
+                        revision: revision as u64,
+                        content,
+                    },
+                );
+            }
+            Action::ReadLifecycle => {
+                let result = self.aws.read_lifecycle(now);
+                self.schedule(
+                    history.aws.metadata_takes,
+                    Due::Event(Event::LifecycleRead(result)),
+                );
+            }
+            Action::ReadStack { .. } => {
+                let reading = self.aws.read_stack(now + 1);
+                self.schedule(1, Due::WaitEvent(Event::StackRead(reading)));
+            }
+            Action::SaveCheckpoint(checkpoint) => self.checkpoint = checkpoint,
+            Action::UnlockState => self.is_state_locked = false,
+            Action::ReadShutdown => {
+                let is_stopping = history.host.shutdown_at.is_some_and(|began| began <= now);
+                self.answer(
+                    1000,
+                    Event::ShutdownRead {
+                        is_stopping,
+                        scheduled_in: None,
+                    },
+                );
+            }
+            Action::Resolve { target } => {
+                let result = self.aws.resolve(self.targets[target], now, &mut self.rng);
+                let event = Event::Resolved {
+                    target,
+                    instance: result.is_ok().then(|| "i-1".into()),
+                    result,
+                };
+                self.schedule(history.aws.metadata_takes, Due::WaitEvent(event));
+            }
+            Action::Heartbeat { target } => self.schedule(
+                20,
+                Due::WaitEvent(Event::HeartbeatSent {
+                    target,
+                    result: Ok(()),
+                }),
+            ),
+            Action::ReadState { purpose, .. } => {
+                self.is_state_locked |= purpose == ReadPurpose::Round { lock: true };
+                let memory = self.store.read(self.queued_writes());
+                let delay = self.store.delay(now, &mut self.rng);
+                self.schedule(delay, Due::Event(Event::StateRead { memory, purpose }));
+            }
+            Action::WriteState(changes) => {
+                let delay = self.store.delay(now, &mut self.rng);
+                self.schedule(delay, Due::Write(changes));
+            }
+            Action::AskQuorum { .. } => {
+                let delay = self.rng.u64(1..4000);
+                self.schedule(delay, Due::Quorum { sampled: now });
+            }
+            Action::WriteTag { .. } => self.answer(5000, Event::TagWritten { warning: None }),
+            Action::Send { target, signal, .. } => {
+                let (kind, status) = (self.targets[target], signal.status);
+                self.truth.judge_signal(history, kind, status, now)?;
+                let result = self.aws.request(kind, status, now, &mut self.truth);
+                self.answer(10_000, Event::Replied { target, result });
+            }
+            Action::WakeAt(moment) => self.wake_at = moment.as_nanos().div_ceil(1_000_000) as u64,
+            Action::RepeatHeartbeat
+            | Action::RememberUnfinishedUserData
+            | Action::Log(..)
+            | Action::SetStatus(_) => {}
+            Action::Describe { .. } | Action::Finish(_) => unreachable!(),
+        }
+        Ok(())
+    }
+}
