@@ -163,7 +163,7 @@ impl Loaded {
         if self.missing.is_some() {
             return RunConfig::Empty(messages);
         }
-        if errors.iter().any(|error| error.source.file().is_none()) {
+        if errors.iter().any(|error| error.place.file().is_none()) {
             return RunConfig::Invalid(messages);
         }
         RunConfig::Broken {

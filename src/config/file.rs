@@ -103,8 +103,8 @@ impl Reader<'_> {
     }
 
     fn report(&mut self, error: ConfigError) {
-        let line = error.source.line();
-        let place = self.errors.partition_point(|old| old.source.line() <= line);
+        let line = error.place.line();
+        let place = self.errors.partition_point(|old| old.place.line() <= line);
         self.errors.insert(place, error);
         self.errors.truncate(MOST_ERRORS);
     }

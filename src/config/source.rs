@@ -39,7 +39,7 @@ impl Source {
     /// An error in what this source gave.
     pub fn error(&self, text: impl Into<String>) -> ConfigError {
         ConfigError {
-            source: self.clone(),
+            place: self.clone(),
             text: text.into(),
         }
     }
@@ -60,17 +60,19 @@ impl fmt::Display for Source {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{text}", .place.prefix())]
 pub struct ConfigError {
-    pub source: Source,
+    pub place: Source,
     pub text: String,
 }
 
-impl fmt::Display for ConfigError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.source {
-            Source::Default => f.write_str(&self.text),
-            _ => write!(f, "{}: {}", self.source, self.text),
+impl Source {
+    /// What an error about a value from here starts with.
+    fn prefix(&self) -> String {
+        match self {
+            Source::Default => String::new(),
+            _ => format!("{self}: "),
         }
     }
 }

@@ -9,7 +9,7 @@ use base::duration::show;
 use base::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
 use serde::{Deserialize, Serialize};
 
-use super::question::Question;
+use super::request::RepeatedRequest;
 
 /// Checks that are ready at once need no deadline, and so cost no calls.
 const FIRST_READ_AFTER: Duration = Duration::from_millis(500);
@@ -186,7 +186,7 @@ impl ResourceInProgress {
 
 /// Reads the stack from time to time, since its wait may begin late or end early.
 pub(super) struct DeadlineWatch {
-    pub question: Question,
+    pub request: RepeatedRequest,
     pub known: Option<StackDeadline>,
     last_logged: Option<String>,
 }
@@ -194,7 +194,7 @@ pub(super) struct DeadlineWatch {
 impl DeadlineWatch {
     pub fn new(known: Option<StackDeadline>, now: Duration) -> DeadlineWatch {
         DeadlineWatch {
-            question: Question::due_at(now + FIRST_READ_AFTER),
+            request: RepeatedRequest::due_at(now + FIRST_READ_AFTER),
             known,
             last_logged: None,
         }
@@ -249,7 +249,7 @@ impl DeadlineWatch {
             .min(longest_interval)
             .max(MIN_INTERVAL);
         let next = own.now + interval;
-        self.question
+        self.request
             .answer((may_change && next < at).then_some(next));
         (self.last_logged.replace(line.clone()).as_ref() != Some(&line)).then_some(line)
     }

@@ -14,10 +14,10 @@ use host::state::Store;
 use host::watchers::{Clock, Watchers};
 use host::{notify, shutdown};
 
-use super::machine::Machine;
 use super::protocol::{Action, Event, LogLevel, ReadPurpose, Summary};
 use super::revision::{Reload, Revision, Revisions};
 use super::stack_reader::StackReader;
+use super::state::Machine;
 use super::supervision::Supervision;
 use crate::check::{self, ProbeContext, Spec};
 use crate::config::Plan;
@@ -212,7 +212,7 @@ impl Driver {
                 }));
             }
             Action::ReadState { keys, purpose } => self.spawn(async move {
-                let warning = if purpose == (ReadPurpose::Round { lock: true }) {
+                let warning = if purpose == (ReadPurpose::Attempt { lock: true }) {
                     store.lock().await
                 } else {
                     None

@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use base::Lifecycle;
 
-use super::question::Question;
+use super::request::RepeatedRequest;
 
 pub(super) const INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct LifecycleWatch {
-    pub question: Question,
+    pub request: RepeatedRequest,
     /// The last state that could be read.
     pub known: Option<Lifecycle>,
     /// Since when it cannot be read, and why.
@@ -38,7 +38,7 @@ impl LifecycleWatch {
             Some(Lifecycle::Unset) => is_expected,
             Some(Lifecycle::InService | Lifecycle::Terminated) => false,
         };
-        self.question.answer(may_change.then_some(now + INTERVAL));
+        self.request.answer(may_change.then_some(now + INTERVAL));
     }
 
     /// Why the last reading failed.

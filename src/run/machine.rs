@@ -12,13 +12,14 @@ use base::wait::Observation;
 use base::{CheckReport, Finality, QuorumAnswer};
 
 use super::deadline::{DeadlineWatch, OwnWait, StackReading};
-use super::lifecycle::LifecycleWatch;
+use super::lifecycle;
 use super::protocol::{Action, Checkpoint, End, Event, LogLevel, ReadPurpose, RunPlan};
-use super::question::Question;
 use super::reload::ConfigWatch;
-use super::state::{MAX_CRASHES, PROGRESS_INTERVAL, Phase, Stage, State, Wait};
+use super::request::RepeatedRequest;
+use super::state::{AttemptStep, MAX_CRASHES, Machine, PROGRESS_INTERVAL, Phase, Stage, Wait};
 
-pub struct Machine(State);
+/// How often a hook that is named in a file that no longer loads gets a heartbeat.
+const HEARTBEAT_REPEAT: Duration = Duration::from_secs(10);
 
 impl Machine {
     /// Returns the first actions too. `seed` is for the jitter of pauses.
@@ -36,43 +37,32 @@ impl Machine {
             began + plan.timing.timeout,
             now,
         );
-        let mut machine = Machine(State {
+        let mut machine = Machine {
             now,
             phase: Phase::Waiting,
-            phase_began: now,
             config: ConfigWatch::new(plan.revision, now),
             plan: Rc::new(plan),
-            is_reloaded: false,
             began,
             stack: DeadlineWatch::new(checkpoint.stack_deadline.clone(), now),
             checkpoint,
             wait,
-            ruling: None,
-            is_final: false,
-            late_verdicts: 0,
-            late_reloads: 0,
-            ledger: Default::default(),
+            current: None,
+            late: Default::default(),
+            records: Default::default(),
             quorum: Default::default(),
-            lifecycle: LifecycleWatch::default(),
-            shutdown: Question::default(),
-            last_reading: Question::default(),
-            doubts_records_since: None,
+            lifecycle: Default::default(),
+            shutdown: Default::default(),
             heartbeat_repeat_due: None,
-            is_stopping: false,
-            shutdown_at: None,
-            was_paused: false,
-            holds_lock: false,
-            writes_due: 0,
             is_tagged: false,
             next_progress_log: now + PROGRESS_INTERVAL,
-            earlier_signals: Vec::new(),
-            warnings: Vec::new(),
             rng: fastrand::Rng::with_seed(seed),
             actions: vec![start],
-        });
-        machine.0.lifecycle.question = Question::due_at(now);
-        machine.0.apply_deadline();
-        machine.0.report_crashes();
+            earlier_signals: Vec::new(),
+            warnings: Vec::new(),
+        };
+        machine.lifecycle.request = RepeatedRequest::due_at(now);
+        machine.apply_deadline();
+        machine.report_crashes();
         let actions = machine.next(Event::Tick, now);
         (machine, actions)
     }
@@ -80,32 +70,31 @@ impl Machine {
     /// Handles one event, and returns the actions that follow. `now` counts from the start of
     /// `run`.
     pub fn next(&mut self, event: Event, now: Duration) -> Vec<Action> {
-        let state = &mut self.0;
-        state.now = now;
-        state.was_paused |= state.wait.decision.advance(now);
-        state.apply_event(event);
-        while state.progress() {}
-        if state.phase != Phase::Done {
-            state.save_checkpoint();
-            state.schedule_background_work();
+        self.now = now;
+        let was_suspended = self.wait.decision.advance(now);
+        if was_suspended {
+            self.await_fresh_looks();
         }
-        std::mem::take(&mut state.actions)
+        self.apply_event(event);
+        while self.progress() {}
+        if self.phase != Phase::Done {
+            self.save_checkpoint();
+            self.schedule_background_work();
+        }
+        std::mem::take(&mut self.actions)
     }
 
-    /// While there is no verdict: the checks as they stand, the time that has passed, and the timeout.
+    /// While there is no verdict: the checks' results, the time that has passed, and the timeout.
     pub fn waiting_for(&self) -> Option<(Vec<CheckReport>, Duration, Duration)> {
-        let state = &self.0;
-        (state.phase == Phase::Waiting).then(|| {
+        (self.phase == Phase::Waiting).then(|| {
             (
-                state.wait.decision.standings(),
-                state.elapsed(),
-                state.timeout(),
+                self.wait.decision.standings(),
+                self.elapsed(),
+                self.timeout(),
             )
         })
     }
-}
 
-impl State {
     /// Stores what the event says. Most changes of phase are left to `progress`.
     fn apply_event(&mut self, event: Event) {
         match event {
@@ -131,9 +120,7 @@ impl State {
                 is_stopping,
                 scheduled_in,
             } => {
-                self.observe_schedule(scheduled_in);
-                self.shutdown.answer(None);
-                self.is_stopping |= is_stopping;
+                self.observe_shutdown(is_stopping, scheduled_in);
             }
             Event::Resolved {
                 target,
@@ -145,27 +132,27 @@ impl State {
                 ..
             } if self.phase != Phase::Waiting => {}
             Event::StateRead { memory, purpose } => {
-                self.ledger.load(&memory);
+                self.records.ledger.load(&memory);
                 self.quorum.load(&memory);
                 self.warn(memory.warnings);
                 if purpose == ReadPurpose::LastCheck {
-                    self.last_reading.answer(None);
-                } else if self.phase == Phase::ReadingState {
+                    self.records.last_read.answer(None);
+                } else if self.step() == Some(&AttemptStep::ReadingState) {
                     self.finish_reading_state();
                 }
             }
 
             Event::StateWritten { warnings } => {
-                self.writes_due = self.writes_due.saturating_sub(1);
+                self.records.writes_due = self.records.writes_due.saturating_sub(1);
                 self.warn(warnings);
             }
             Event::QuorumAnswered(answer) => {
-                self.quorum.question.answer(None);
+                self.quorum.request.answer(None);
                 self.quorum.observe(answer);
             }
             Event::TagWritten { warning } => {
                 self.warn(warning);
-                if self.phase == Phase::Tagging {
+                if self.step() == Some(&AttemptStep::Tagging) {
                     self.confirm();
                 }
             }
@@ -173,9 +160,9 @@ impl State {
             Event::Described { target, result } => self.take_description(target, result),
             Event::HeartbeatSent { target, result } => {
                 let (now, jitter) = (self.now, self.rng.f64());
-                let upkeep = self.wait.upkeep.get_mut(target);
-                if let Some(cause) = upkeep
-                    .and_then(|upkeep| upkeep.heartbeat_sent(result.err().as_ref(), now, jitter))
+                let watch = self.wait.watches.get_mut(target);
+                if let Some(cause) =
+                    watch.and_then(|watch| watch.heartbeat_sent(result.err().as_ref(), now, jitter))
                 {
                     self.log(
                         LogLevel::Warning,
@@ -187,7 +174,7 @@ impl State {
                 }
             }
         }
-        let member = self.quorum.take_change(&self.ledger);
+        let member = self.quorum.take_change(&self.records.ledger);
         self.write_state(member.into_iter().collect());
     }
 
@@ -251,7 +238,9 @@ impl State {
             }
             // Whoever edited the files may be about to correct them, so an error that a reload
             // brings does not end the wait at once.
-            if self.is_reloaded && (self.plan.is_broken || look.saw.finality == Finality::Misuse) {
+            if self.config.has_reloaded
+                && (self.plan.is_broken || look.saw.finality == Finality::Misuse)
+            {
                 look.saw.finality = Finality::Open;
             }
         }
@@ -274,14 +263,14 @@ impl State {
         result: Result<Address, DeliveryError>,
     ) {
         if let Some(instance) = instance {
-            self.ledger.set_instance(instance);
+            self.records.ledger.set_instance(instance);
         }
         let (now, jitter, is_resolved) = (self.now, self.rng.f64(), result.is_ok());
         let new_error = self
             .wait
-            .upkeep
+            .watches
             .get_mut(target)
-            .and_then(|upkeep| upkeep.resolved(result.as_ref().err(), now, jitter));
+            .and_then(|watch| watch.resolved(result.as_ref().err(), now, jitter));
         self.wait.delivery.set_resolved(target, result);
         if self.phase != Phase::Waiting {
             return;
@@ -302,22 +291,104 @@ impl State {
 
     /// Takes one step, and returns whether there was one to take.
     fn progress(&mut self) -> bool {
-        match self.phase {
-            Phase::Resolving => self.finish_resolving(),
-            Phase::Sending { replies_due: 0 } => self.finish_sending(),
-            Phase::Finishing(end) if self.writes_due == 0 => self.finish(end),
-            Phase::InWarmPool => self.follow_lifecycle(),
+        match self.step() {
+            Some(AttemptStep::Resolving) => return self.finish_resolving(),
+            Some(AttemptStep::Sending { replies_due: 0 }) => return self.finish_sending(),
             // These end only with their answer, which has a time limit.
-            Phase::ReadingState
-            | Phase::Tagging
-            | Phase::Sending { .. }
-            | Phase::Finishing(_)
-            | Phase::Done => false,
-            _ if self.is_stopping => {
+            Some(
+                AttemptStep::ReadingState | AttemptStep::Tagging | AttemptStep::Sending { .. },
+            ) => {
+                return false;
+            }
+            _ => {}
+        }
+        match self.phase {
+            Phase::Finishing(end) if self.records.writes_due == 0 => self.finish(end),
+            Phase::InWarmPool => self.follow_lifecycle(),
+            Phase::Finishing(_) | Phase::Done => false,
+            _ if self.shutdown.is_stopping => {
                 self.stop_early(End::Stopping);
                 true
             }
             _ => self.follow_lifecycle() || self.follow_config() || self.follow_checks(),
         }
+    }
+
+    /// Starts the periodic work that is due, such as reloads and heartbeats, and asks for the next
+    /// `Tick`.
+    fn schedule_background_work(&mut self) {
+        let (now, is_in_pool) = (self.now, self.phase == Phase::InWarmPool);
+        let mut wake = if is_in_pool {
+            now + lifecycle::INTERVAL
+        } else {
+            self.wait.decision.next_tick()
+        };
+        let is_active = !is_in_pool && !matches!(self.phase, Phase::Finishing(_));
+        let (follows_lifecycle, is_waiting) =
+            (self.follows_lifecycle(), self.phase == Phase::Waiting);
+        let followed = self.followed_target().filter(|_| is_waiting);
+        let open: Vec<_> = self
+            .wait
+            .delivery
+            .open()
+            .map(|(target, _)| target)
+            .collect();
+        let mut requests = vec![
+            (
+                follows_lifecycle || is_in_pool,
+                &mut self.lifecycle.request,
+                Action::ReadLifecycle,
+            ),
+            (is_active, &mut self.config.request, Action::ReadConfig),
+        ];
+        if let Some(target) = followed {
+            requests.push((true, &mut self.stack.request, Action::ReadStack { target }));
+        }
+        for (target, watch) in self.wait.watches.iter_mut().enumerate() {
+            requests.push((is_waiting, &mut watch.resolve, Action::Resolve { target }));
+            requests.push((
+                is_active && open.contains(&target),
+                &mut watch.heartbeat,
+                Action::Heartbeat { target },
+            ));
+        }
+        for (_, request, action) in requests.into_iter().filter(|(applies, ..)| *applies) {
+            if request.ask_if_due(now) {
+                self.actions.push(action);
+            }
+            wake = wake.min(request.due().unwrap_or(wake));
+        }
+        if let (Phase::BackingOff { until }, Some(current)) = (&self.phase, &self.current) {
+            let due = self
+                .wait
+                .delivery
+                .next_due(current.status(), &self.records.ledger)
+                .map(|due| due.max(*until));
+            wake = wake.min(due.filter(|due| *due > now).unwrap_or(wake));
+        }
+        for action in &self.actions {
+            if let Action::Look(agenda) = action {
+                wake = wake.min(agenda.until);
+            }
+        }
+        if self.heartbeat_repeat_due.is_some_and(|due| due <= now) {
+            self.heartbeat_repeat_due = Some(now + HEARTBEAT_REPEAT);
+            self.actions.push(Action::RepeatHeartbeat);
+        }
+        if now >= self.next_progress_log {
+            self.next_progress_log = now + PROGRESS_INTERVAL;
+            if is_active {
+                self.log(
+                    LogLevel::Info,
+                    format!(
+                        "{} of {}: {}",
+                        show(self.elapsed()),
+                        show(self.timeout()),
+                        self.activity()
+                    ),
+                );
+            }
+        }
+        self.actions.push(Action::WakeAt(wake));
     }
 }

@@ -4,39 +4,39 @@
 //! |---|---|
 //! | `protocol` | The events that go in, and the actions that come out. |
 //! | `state` | The phases, and all that the machine knows. |
-//! | `machine` | Taking in events; reloads, warm pools and verdicts. |
-//! | `round` | One round of attempts, from the verdict to the replies. |
-//! | `deadline`, `quorum`, `reload`, `lifecycle`, `schedule`, `upkeep` | One fact each, with its one owner. |
+//! | `machine` | Taking in events, and starting the periodic work. |
+//! | `verdict` | Reaching a verdict, and ending the run. |
+//! | `attempt` | One attempt to deliver the verdict. |
+//! | `restart` | Starting the wait again, after a reload or in a warm pool. |
+//! | `deadline`, `quorum`, `reload`, `lifecycle`, `shutdown`, `target_watch` | One watched fact each. |
 //! | `driver` | Performing the actions. |
 //! | `revision`, `stack_reader`, `supervision` | What the driver reads from the files, the stack and a crashed process. Only these and the driver do I/O. |
 
-mod background;
+mod attempt;
 mod deadline;
 mod driver;
-mod ending;
 mod lifecycle;
 mod machine;
 mod protocol;
-mod question;
 mod quorum;
 mod reload;
+mod request;
 mod restart;
 mod revision;
-mod round;
-mod ruling;
-mod schedule;
+mod shutdown;
 #[cfg(test)]
 mod simulation;
 mod stack_reader;
 mod state;
 mod supervision;
-mod upkeep;
+mod target_watch;
+mod verdict;
 
 pub use deadline::{ResourceInProgress, StackDeadline, StackReading};
 pub(crate) use driver::Driver;
-pub use machine::Machine;
 pub use protocol::{
     Action, Checkpoint, ConfigContent, End, Event, LogLevel, ReadPurpose, RunPlan, Summary,
 };
 pub(crate) use revision::Reloaded;
+pub use state::Machine;
 pub(crate) use supervision::{ScriptProgress, Supervision};

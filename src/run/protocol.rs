@@ -194,8 +194,8 @@ pub enum Action {
 pub enum ReadPurpose {
     /// During the wait, to learn early that an earlier start has already sent a FAILURE.
     Waiting,
-    /// Before a round of attempts. With `lock`, other agents are kept out until `UnlockState`.
-    Round { lock: bool },
+    /// Before an attempt. With `lock`, other agents are kept out until `UnlockState`.
+    Attempt { lock: bool },
     /// Just before the attempts, since another agent may have given up waiting for the lock.
     LastCheck,
 }

@@ -3,13 +3,13 @@
 use aws::signal::Ledger;
 use base::{MemberAnswer, Memory, QuorumAnswer, StateChange};
 
-use super::question::Question;
+use super::request::RepeatedRequest;
 
 /// Keeps the evidence on whether quorum needs this member. A FAILURE gets the instance terminated,
 /// so none is sent while `objection` returns a reason.
 #[derive(Default)]
 pub(super) struct QuorumGuard {
-    pub question: Question,
+    pub request: RepeatedRequest,
     /// This member's last answer to this process.
     heard: Option<MemberAnswer>,
     /// Its last answer in the state store, and the instance that heard it.

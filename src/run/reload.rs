@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::protocol::ConfigContent;
-use super::question::Question;
+use super::request::RepeatedRequest;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 /// A change counts once the files have stood still this long, since half a file would be a FAILURE
@@ -22,18 +22,21 @@ struct Change {
 }
 
 pub(super) struct ConfigWatch {
-    pub question: Question,
+    pub request: RepeatedRequest,
     /// The revision that was last acted on.
     revision: u64,
     change: Option<Change>,
+    /// The plan in use came from a reload.
+    pub has_reloaded: bool,
 }
 
 impl ConfigWatch {
     pub fn new(revision: u64, now: Duration) -> ConfigWatch {
         ConfigWatch {
-            question: Question::due_at(now + INTERVAL),
+            request: RepeatedRequest::due_at(now + INTERVAL),
             revision,
             change: None,
+            has_reloaded: false,
         }
     }
 
@@ -53,7 +56,7 @@ impl ConfigWatch {
                 is_settled,
             });
         }
-        self.question.answer(Some(
+        self.request.answer(Some(
             now + if self.is_changing() { SETTLE } else { INTERVAL },
         ));
     }

@@ -6,20 +6,20 @@ use base::{Lifecycle, Outcome, SignalReport};
 
 use super::deadline::DeadlineWatch;
 use super::protocol::{ConfigContent, End, LogLevel, RunPlan};
-use super::state::{MOST_LATE_CHANGES, Phase, Stage, State, Wait};
+use super::state::{MOST_LATE_CHANGES, Machine, Phase, Stage, Wait};
 
-impl State {
+impl Machine {
     /// Switches between the wait for a warm pool and the wait for service. A launch hook fires on
     /// the way into the pool and again on the way out, and only the second needs all the checks.
     /// Returns true if anything changed.
-    pub fn follow_lifecycle(&mut self) -> bool {
+    pub(super) fn follow_lifecycle(&mut self) -> bool {
         match (self.wait.stage, self.lifecycle.known) {
             (Stage::Service, Some(Lifecycle::WarmPool)) if self.follows_lifecycle() => {
                 self.log(
                     LogLevel::Info,
                     "the instance is on its way into a warm pool",
                 );
-                self.ledger.expect_new_requests();
+                self.records.ledger.expect_new_requests();
                 self.start_wait(Stage::EnteringWarmPool);
             }
             (Stage::EnteringWarmPool, Some(Lifecycle::InService)) => {
@@ -27,8 +27,9 @@ impl State {
                     LogLevel::Info,
                     "the instance is bound for service; the checks begin",
                 );
-                (self.began, self.late_verdicts, self.late_reloads) = (self.now, 0, 0);
-                self.ledger.expect_new_requests();
+                self.began = self.now;
+                self.late = Default::default();
+                self.records.ledger.expect_new_requests();
                 self.start_wait(Stage::Service);
             }
             (Stage::EnteringWarmPool, Some(Lifecycle::Terminated)) => {
@@ -41,8 +42,8 @@ impl State {
 
     /// Starts the wait again once a change to the files has settled. Until then, it holds back the
     /// delivery. Returns true if anything changed.
-    pub fn follow_config(&mut self) -> bool {
-        if self.late_reloads > MOST_LATE_CHANGES {
+    pub(super) fn follow_config(&mut self) -> bool {
+        if self.late.reloads > MOST_LATE_CHANGES {
             return false;
         }
         let Some(content) = self.config.take_settled_change() else {
@@ -52,9 +53,9 @@ impl State {
             }
             return must_wait;
         };
-        self.late_reloads += u32::from(self.now > self.deadline());
+        self.late.reloads += u32::from(self.now > self.deadline());
         match content {
-            _ if self.late_reloads > MOST_LATE_CHANGES => {
+            _ if self.late.reloads > MOST_LATE_CHANGES => {
                 self.return_to_waiting();
                 self.fail_for_good(
                     "config",
@@ -94,10 +95,11 @@ impl State {
                 self.heartbeat_repeat_due = Some(self.now);
             }
             if plan.targets.len() < self.plan.targets.len() {
-                self.warn(["a target is named in a file that does not load, and gets no signal until that is mended".into()]);
+                self.warn(["a target is named in a file that does not load, and gets no signal until the file is corrected".into()]);
             }
         }
-        (self.plan, self.is_reloaded) = (Rc::new(plan), true);
+        self.plan = Rc::new(plan);
+        self.config.has_reloaded = true;
     }
 
     fn start_wait(&mut self, stage: Stage) {
@@ -114,8 +116,8 @@ impl State {
         );
         self.wait = wait;
         self.actions.push(start);
-        if !self.is_final {
-            self.ruling = None;
+        if !self.is_final() {
+            self.current = None;
         }
     }
 
@@ -132,7 +134,7 @@ impl State {
         self.earlier_signals.extend(signals);
     }
 
-    pub fn return_to_waiting(&mut self) {
+    pub(super) fn return_to_waiting(&mut self) {
         self.abandon_recording();
         self.wait.delivery.suspend(self.now);
         self.enter(Phase::Waiting);

@@ -10,10 +10,11 @@ use base::{CheckReport, Finding, Outcome, SignalReport, StateChange, Status, Ver
 use super::deadline::DeadlineWatch;
 use super::lifecycle::LifecycleWatch;
 use super::protocol::{Action, Checkpoint, End, LogLevel, ReadPurpose, RunPlan};
-use super::question::Question;
 use super::quorum::QuorumGuard;
 use super::reload::ConfigWatch;
-use super::upkeep::Upkeep;
+use super::request::RepeatedRequest;
+use super::shutdown::ShutdownWatch;
+use super::target_watch::TargetWatch;
 
 /// How often the log says what is awaited, since the stack's own timeout may come before ours.
 pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
@@ -25,39 +26,46 @@ pub(super) const MOST_LATE_CHANGES: u32 = 3;
 pub(super) const MAX_CRASHES: u32 = 8;
 const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
 
-/// The phases from `Resolving` to `Sending` are one round of attempts. What is slow comes first, and
-/// what goes stale soonest comes last.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
     /// There is no verdict yet.
     Waiting,
-    /// There is a verdict. The next round of attempts begins no sooner than `until`.
+    /// There is a verdict. The next attempt begins no sooner than `until`.
     BackingOff {
         until: Duration,
     },
-    /// Learning the targets' addresses and credentials.
-    Resolving,
-    /// Taking the lock, and reading what has been sent before.
-    ReadingState,
-    /// Waiting for fresh looks to confirm the verdict.
-    Confirming,
-    /// Before a FAILURE: can etcd do without this member?
-    AskingQuorum,
-    /// Have the files changed, is the system stopping, where is the instance going?
-    LastCheck,
-    /// Writing a FAILURE's reason to the instance's tag.
-    Tagging,
-    /// Noting the attempts in the state store, before they are made.
-    Recording(Round),
-    /// Waiting for the targets' replies.
-    Sending {
-        replies_due: usize,
+    /// One attempt to deliver the verdict to the targets that were due when it began.
+    Attempting {
+        targets: Vec<usize>,
+        step: AttemptStep,
     },
     /// The instance waits in a warm pool. The checks begin when it is bound for service.
     InWarmPool,
-    /// Waiting for the last writes to the state store.
+    /// Waiting for the last writes to the state directory.
     Finishing(End),
     Done,
+}
+
+/// The steps of an attempt, in order. Slow steps come first, and answers that go stale soonest are
+/// fetched last.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum AttemptStep {
+    /// Learning the targets' addresses and credentials.
+    Resolving,
+    /// Locking the state directory, and reading what has been sent before.
+    ReadingState,
+    /// Waiting for fresh polls to confirm the verdict.
+    Confirming,
+    /// Before a FAILURE: can etcd do without this member?
+    AskingQuorum { since: Duration },
+    /// Have the files changed, is the system stopping, where is the instance going?
+    LastCheck { since: Duration },
+    /// Writing a FAILURE's reason to the instance's tag.
+    Tagging,
+    /// Recording the attempt in the state directory, before it is made.
+    Recording(Round),
+    /// Waiting for the targets' replies.
+    Sending { replies_due: usize },
 }
 
 /// What the present wait is for.
@@ -69,15 +77,36 @@ pub(super) enum Stage {
 
 /// A verdict, with the findings that last confirmed it.
 #[derive(Clone, Debug)]
-pub(super) struct Ruling {
+pub(super) struct CurrentVerdict {
     pub verdict: Verdict,
     pub checks: Vec<CheckReport>,
+    /// It is a FAILURE that stands even if the checks recover.
+    pub is_final: bool,
 }
 
-impl Ruling {
+impl CurrentVerdict {
     pub fn status(&self) -> Status {
         status_of(self.verdict)
     }
+}
+
+/// How often the verdict, and the configuration, have changed after the deadline.
+#[derive(Default)]
+pub(super) struct LateChanges {
+    pub verdicts: u32,
+    pub reloads: u32,
+}
+
+/// The signal records in the state directory, and the reads and writes under way.
+#[derive(Default)]
+pub(super) struct Records {
+    pub ledger: Ledger,
+    /// The read just before sending.
+    pub last_read: RepeatedRequest,
+    /// Since when a verdict has waited for the instance id, which tells whose records these are.
+    pub owner_unknown_since: Option<Duration>,
+    /// How many `WriteState` actions have not been answered yet.
+    pub writes_due: usize,
 }
 
 pub(super) fn status_of(verdict: Verdict) -> Status {
@@ -94,60 +123,39 @@ pub(super) struct Wait {
     pub decision: Decision,
     pub delivery: Delivery,
     /// One for each target.
-    pub upkeep: Vec<Upkeep>,
-    /// The targets that were due when the present round began.
-    pub prepared: Vec<usize>,
+    pub watches: Vec<TargetWatch>,
     /// When looks last confirmed the verdict. Each attempt to send resets it to `None`.
     pub confirmed_at: Option<Duration>,
 }
 
-/// All that the machine knows. Its methods are in this file, `machine.rs` and `round.rs`.
-pub(super) struct State {
-    pub now: Duration,
-    pub phase: Phase,
-    /// When the phase began.
-    pub phase_began: Duration,
-    pub plan: Rc<RunPlan>,
-    /// Whether the plan came from a reload.
-    pub is_reloaded: bool,
+/// The state machine of `run`. Its transitions are in `machine`, `verdict` and `attempt`.
+pub struct Machine {
+    pub(super) now: Duration,
+    pub(super) phase: Phase,
+    pub(super) plan: Rc<RunPlan>,
     /// The deadline counts from here: the start, or the way out of a warm pool.
-    pub began: Duration,
-    pub stack: DeadlineWatch,
+    pub(super) began: Duration,
     /// As it was last saved.
-    pub checkpoint: Checkpoint,
-    pub wait: Wait,
-    pub ruling: Option<Ruling>,
-    /// The ruling is a FAILURE that no recovery can undo.
-    pub is_final: bool,
-    /// How often the verdict, and the configuration, have changed after the deadline.
-    pub late_verdicts: u32,
-    pub late_reloads: u32,
-    pub ledger: Ledger,
-    pub quorum: QuorumGuard,
-    pub config: ConfigWatch,
-    pub lifecycle: LifecycleWatch,
-    pub shutdown: Question,
-    pub last_reading: Question,
-    /// Since when a verdict has waited to learn whose the records are.
-    pub doubts_records_since: Option<Duration>,
-    /// When a target that a broken file has cut out of the plan needs its next heartbeat.
-    pub heartbeat_repeat_due: Option<Duration>,
-    pub is_stopping: bool,
-    /// When a scheduled shutdown is due.
-    pub shutdown_at: Option<Duration>,
-    /// The process was stopped for a while in this round, so what the round has learnt is stale.
-    pub was_paused: bool,
-    pub holds_lock: bool,
-    /// How many `WriteState` actions have not been answered yet.
-    pub writes_due: usize,
-    pub is_tagged: bool,
-    pub next_progress_log: Duration,
-    /// The outcomes of earlier waits.
-    pub earlier_signals: Vec<SignalReport>,
-    pub warnings: Vec<String>,
-    pub rng: fastrand::Rng,
-    /// The actions that the current call to `Machine::next` will return.
-    pub actions: Vec<Action>,
+    pub(super) checkpoint: Checkpoint,
+    pub(super) wait: Wait,
+    pub(super) current: Option<CurrentVerdict>,
+    pub(super) late: LateChanges,
+    pub(super) records: Records,
+    pub(super) stack: DeadlineWatch,
+    pub(super) quorum: QuorumGuard,
+    pub(super) config: ConfigWatch,
+    pub(super) lifecycle: LifecycleWatch,
+    pub(super) shutdown: ShutdownWatch,
+    /// When a hook that is named in a file that no longer loads needs its next heartbeat.
+    pub(super) heartbeat_repeat_due: Option<Duration>,
+    pub(super) is_tagged: bool,
+    pub(super) next_progress_log: Duration,
+    pub(super) rng: fastrand::Rng,
+    /// The actions that the current call to `next` will return.
+    pub(super) actions: Vec<Action>,
+    /// For the report: the outcomes of earlier waits, and the warnings.
+    pub(super) earlier_signals: Vec<SignalReport>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Wait {
@@ -175,12 +183,11 @@ impl Wait {
         let wait = Wait {
             stage,
             decision: Decision::new(plan.timing, infos, now, deadline),
-            upkeep: traits
+            watches: traits
                 .iter()
-                .map(|traits| Upkeep::new(traits.needs_heartbeats && !plan.dry_run, now))
+                .map(|traits| TargetWatch::new(traits.needs_heartbeats && !plan.dry_run, now))
                 .collect(),
             delivery: Delivery::new(traits, plan.budget, deadline),
-            prepared: Vec::new(),
             confirmed_at: None,
         };
         (
@@ -194,8 +201,8 @@ impl Wait {
     }
 }
 
-impl State {
-    pub fn deadline(&self) -> Duration {
+impl Machine {
+    pub(super) fn deadline(&self) -> Duration {
         match &self.stack.known {
             Some(stack) if !self.plan.has_own_timeout => stack.at,
             _ => self.began + self.plan.timing.timeout,
@@ -203,24 +210,24 @@ impl State {
     }
 
     /// The time from the start of the wait to its deadline.
-    pub fn timeout(&self) -> Duration {
+    pub(super) fn timeout(&self) -> Duration {
         self.deadline().saturating_sub(self.began)
     }
 
     /// The target whose timeout the deadline follows.
-    pub fn followed_target(&self) -> Option<usize> {
+    pub(super) fn followed_target(&self) -> Option<usize> {
         let mut targets = self.wait.delivery.open();
         let (target, _) = targets.find(|(_, traits)| traits.has_timeout)?;
         (!self.plan.has_own_timeout).then_some(target)
     }
 
-    pub fn elapsed(&self) -> Duration {
+    pub(super) fn elapsed(&self) -> Duration {
         self.now.saturating_sub(self.began)
     }
 
     /// Returns true if a target depends on the instance's Auto Scaling state. A dry run ignores
     /// that state, so that it never sits waiting in a warm pool.
-    pub fn follows_lifecycle(&self) -> bool {
+    pub(super) fn follows_lifecycle(&self) -> bool {
         !self.plan.dry_run
             && self
                 .plan
@@ -229,24 +236,42 @@ impl State {
                 .any(|target| target.follows_lifecycle)
     }
 
-    /// Moves to a phase. If that ends a round, it releases the lock on the state directory.
-    pub fn enter(&mut self, phase: Phase) {
-        let ends_round = matches!(
-            phase,
-            Phase::Waiting | Phase::BackingOff { .. } | Phase::InWarmPool | Phase::Finishing(_)
-        );
-        if ends_round && std::mem::take(&mut self.holds_lock) {
+    /// Moves to a phase. If that ends an attempt, it unlocks the state directory.
+    pub(super) fn enter(&mut self, phase: Phase) {
+        if self.step().is_some() {
             self.actions.push(Action::UnlockState);
         }
-        (self.phase, self.phase_began) = (phase, self.now);
+        self.phase = phase;
     }
 
-    pub fn log(&mut self, level: LogLevel, line: impl Into<String>) {
+    /// The step of the attempt that is under way.
+    pub(super) fn step(&self) -> Option<&AttemptStep> {
+        match &self.phase {
+            Phase::Attempting { step, .. } => Some(step),
+            _ => None,
+        }
+    }
+
+    /// Moves the attempt that is under way to another step.
+    pub(super) fn enter_step(&mut self, next: AttemptStep) {
+        if let Phase::Attempting { step, .. } = &mut self.phase {
+            *step = next;
+        }
+    }
+
+    /// Whether the verdict is a FAILURE that stands even if the checks recover.
+    pub(super) fn is_final(&self) -> bool {
+        self.current
+            .as_ref()
+            .is_some_and(|current| current.is_final)
+    }
+
+    pub(super) fn log(&mut self, level: LogLevel, line: impl Into<String>) {
         self.actions.push(Action::Log(level, line.into()));
     }
 
     /// Adds warnings to the report, each once.
-    pub fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
+    pub(super) fn warn(&mut self, warnings: impl IntoIterator<Item = String>) {
         for warning in warnings {
             if !self.warnings.contains(&warning) {
                 self.warnings.push(warning);
@@ -254,32 +279,28 @@ impl State {
         }
     }
 
-    pub fn write_state(&mut self, changes: Vec<StateChange>) {
+    pub(super) fn write_state(&mut self, changes: Vec<StateChange>) {
         if !changes.is_empty() && !self.plan.dry_run {
-            self.writes_due += 1;
+            self.records.writes_due += 1;
             self.actions.push(Action::WriteState(changes));
         }
     }
 
-    pub fn read_state(&mut self, purpose: ReadPurpose) {
+    pub(super) fn read_state(&mut self, purpose: ReadPurpose) {
         let delivery = &self.wait.delivery;
         self.actions.push(Action::ReadState {
             keys: delivery.keys().cloned().collect(),
-
             purpose,
         });
     }
 
     /// Makes FAILURE the verdict for good. `name` and `reason` become a line of the report, unless
     /// the checks themselves have failed.
-    pub fn fail_for_good(&mut self, name: &str, reason: String) {
-        let was_final = self.is_final;
-        self.is_final = true;
-        let has_failed = self
-            .ruling
-            .as_ref()
-            .is_some_and(|ruling| ruling.status() == Status::Failure);
-        if was_final || has_failed {
+    pub(super) fn fail_for_good(&mut self, name: &str, reason: String) {
+        if let Some(current) = &mut self.current
+            && current.status() == Status::Failure
+        {
+            current.is_final = true;
             return;
         }
         self.log(LogLevel::Error, format!("not ready: {reason}"));
@@ -289,17 +310,18 @@ impl State {
             finding: Finding::broken(reason),
             lasted: Duration::ZERO,
         };
-        self.ruling = Some(Ruling {
+        self.current = Some(CurrentVerdict {
             verdict: Verdict::NotReady,
             checks: vec![cause],
+            is_final: true,
         });
     }
 
     /// If an earlier FAILURE may have arrived, the remaining targets get FAILURE too. If no target
     /// remains, the checks run as usual, so that the report shows their current state.
-    pub fn follow_earlier_failure(&mut self) {
-        let (delivery, ledger) = (&self.wait.delivery, &self.ledger);
-        if self.is_final || !delivery.has_unsent_target(ledger) {
+    pub(super) fn follow_earlier_failure(&mut self) {
+        let (delivery, ledger) = (&self.wait.delivery, &self.records.ledger);
+        if self.is_final() || !delivery.has_unsent_target(ledger) {
             return;
         }
         let mut keys: Vec<_> = delivery.keys().collect();
@@ -314,14 +336,14 @@ impl State {
     }
 
     /// For how long a verdict waits for a metadata service that fails.
-    pub fn longest_outage(&self) -> Duration {
+    pub(super) fn longest_outage(&self) -> Duration {
         self.plan
             .budget
             .map_or(LONGEST_OUTAGE, |budget| budget.min(LONGEST_OUTAGE))
     }
 
     /// The outcomes of all waits. A target that an earlier wait signalled is listed once.
-    pub fn signals(&self) -> Vec<SignalReport> {
+    pub(super) fn signals(&self) -> Vec<SignalReport> {
         let is_repeat = |report: &&SignalReport| {
             report.outcome == Outcome::AlreadySent
                 && self

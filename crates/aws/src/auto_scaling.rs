@@ -7,9 +7,6 @@ use super::api::Api;
 use super::endpoint::Service;
 use super::error::AwsError;
 
-/// A limit on paging. We ask for one group by name, but AWS may return empty pages before it.
-const MOST_GROUP_PAGES: usize = 20;
-
 /// An instance as its group sees it.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
@@ -156,22 +153,19 @@ struct GroupPage {
 impl Api {
     /// `None` if there is no such group.
     pub async fn describe_group(&self, name: &str) -> Result<Option<Group>, AwsError> {
-        const ACTION: &str = "DescribeAutoScalingGroups";
-        let mut next = None::<String>;
-        for _ in 0..MOST_GROUP_PAGES {
-            let mut parameters = vec![("AutoScalingGroupNames.member.1", name)];
-            parameters.extend(next.as_deref().map(|token| ("NextToken", token)));
-            let page: GroupPage = self
-                .call(Service::AUTO_SCALING, ACTION, &parameters)
-                .await?;
-            next = page.next_token;
-            if !page.auto_scaling_groups.is_empty() || next.is_none() {
-                return Ok(page.auto_scaling_groups.into_iter().next());
-            }
-        }
-        Err(AwsError::NotYet(format!(
-            "autoscaling:{ACTION} did not end within {MOST_GROUP_PAGES} pages"
-        )))
+        let parameters = [("AutoScalingGroupNames.member.1", name)];
+        let mut group = None;
+        self.call_paged(
+            Service::AUTO_SCALING,
+            "DescribeAutoScalingGroups",
+            &parameters,
+            |page: GroupPage| {
+                group = page.auto_scaling_groups.into_iter().next();
+                page.next_token.filter(|_| group.is_none())
+            },
+        )
+        .await?;
+        Ok(group)
     }
 
     /// `None` if the instance is in no group.

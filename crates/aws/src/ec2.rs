@@ -7,9 +7,6 @@ use super::api::Api;
 use super::endpoint::Service;
 use super::error::AwsError;
 
-/// An instance has at most 50 tags of its own, and a page holds at least 5.
-const MOST_TAG_PAGES: usize = 20;
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Tag {
@@ -26,23 +23,22 @@ struct TagPage {
 
 impl Api {
     pub async fn describe_tags(&self, instance: &str) -> Result<Vec<Tag>, AwsError> {
-        let (mut tags, mut next) = (Vec::new(), None::<String>);
-        for _ in 0..MOST_TAG_PAGES {
-            let mut parameters = vec![
-                ("Filter.1.Name", "resource-id"),
-                ("Filter.1.Value.1", instance),
-            ];
-            parameters.extend(next.as_deref().map(|token| ("NextToken", token)));
-            let page: TagPage = self.call(Service::EC2, "DescribeTags", &parameters).await?;
-            tags.extend(page.tag_set);
-            next = page.next_token;
-            if next.is_none() {
-                return Ok(tags);
-            }
-        }
-        Err(AwsError::NotYet(format!(
-            "ec2:DescribeTags did not end within {MOST_TAG_PAGES} pages"
-        )))
+        let parameters = [
+            ("Filter.1.Name", "resource-id"),
+            ("Filter.1.Value.1", instance),
+        ];
+        let mut tags = Vec::new();
+        self.call_paged(
+            Service::EC2,
+            "DescribeTags",
+            &parameters,
+            |page: TagPage| {
+                tags.extend(page.tag_set);
+                page.next_token
+            },
+        )
+        .await?;
+        Ok(tags)
     }
 
     pub async fn create_tag(&self, instance: &str, key: &str, value: &str) -> Result<(), AwsError> {

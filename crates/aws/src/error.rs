@@ -1,37 +1,44 @@
 //! Why a call to AWS failed. This is the only place that interprets a service's error text.
 
-use std::fmt;
-
 use base::retry::RetryClass;
 use base::text::cut;
 use base::{Secret, scrub};
 use host::http::{Failure, NetError};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum AwsError {
     /// No whole reply came from `from`.
+    #[error("cannot reach {from}: {error}")]
     Network { from: String, error: NetError },
     /// A reply that is not the service's own, such as a proxy's page or a redirect.
+    #[error("the reply from {from} is not the service's own: HTTP {status} with {what}")]
     Foreign {
         from: String,
         status: u16,
         what: String,
     },
     /// The service itself answered with an error.
+    #[error("{}: {}", .0.code, .0.message)]
     Service(ServiceError),
     /// `may_pass` is true if the error is probably temporary: the metadata service has answered
     /// before, and did not this time.
+    #[error("no AWS credentials: {cause}")]
     NoCredentials { cause: String, may_pass: bool },
     /// Something that may appear later in the boot, such as a tag.
+    #[error("{0}")]
     NotYet(String),
     /// The metadata service gives no usable answer. Unlike `Network`, this is never about the request that
     /// carries a signal.
+    #[error("{cause}")]
     MetadataDown { cause: String, was_reached: bool },
     /// The metadata service answers 403. It is turned off, or the error is temporary.
+    #[error("{0}")]
     MetadataRefused(String),
     /// A certificate or a token on this host that cannot be used. User data may yet write it.
+    #[error("{0}")]
     LocalFile(String),
     /// A fault in the flags or the variables, which no retry will mend.
+    #[error("{0}")]
     Setup(String),
 }
 
@@ -88,27 +95,6 @@ impl AwsError {
     /// Whether the metadata service is turned off, by a variable or for the instance.
     pub fn is_turned_off(&self) -> bool {
         matches!(self, AwsError::Setup(_) | AwsError::MetadataRefused(_))
-    }
-}
-
-impl fmt::Display for AwsError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            AwsError::Network { from, error } => write!(f, "cannot reach {from}: {error}"),
-            AwsError::Foreign { from, status, what } => {
-                write!(
-                    f,
-                    "the reply from {from} is not the service's own: HTTP {status} with {what}"
-                )
-            }
-            AwsError::Service(error) => write!(f, "{}: {}", error.code, error.message),
-            AwsError::NoCredentials { cause, .. } => write!(f, "no AWS credentials: {cause}"),
-            AwsError::MetadataDown { cause, .. }
-            | AwsError::NotYet(cause)
-            | AwsError::MetadataRefused(cause)
-            | AwsError::LocalFile(cause)
-            | AwsError::Setup(cause) => f.write_str(cause),
-        }
     }
 }
 

@@ -7,9 +7,6 @@ use super::ec2::Tag;
 use super::endpoint::Service;
 use super::error::AwsError;
 
-/// EC2 may send a page for each instance, and empty ones between them.
-const MOST_PAGES: usize = 200;
-
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Ec2Instance {
@@ -72,24 +69,21 @@ impl Api {
         let names: Vec<_> = (1..=values.len())
             .map(|number| format!("Filter.1.Value.{number}"))
             .collect();
-        let (mut instances, mut next) = (Vec::new(), None::<String>);
-        for _ in 0..MOST_PAGES {
-            let mut parameters = vec![("Filter.1.Name", filter)];
-            parameters.extend(names.iter().map(String::as_str).zip(values.iter().copied()));
-            parameters.extend(next.as_deref().map(|token| ("NextToken", token)));
-            let page: Page = self
-                .call(Service::EC2, "DescribeInstances", &parameters)
-                .await?;
-            let reservations = page.reservation_set.into_iter();
-            instances.extend(reservations.flat_map(|reservation| reservation.instances_set));
-            next = page.next_token;
-            if next.is_none() {
-                return Ok(instances);
-            }
-        }
-        Err(AwsError::NotYet(format!(
-            "ec2:DescribeInstances did not end within {MOST_PAGES} pages"
-        )))
+        let mut parameters = vec![("Filter.1.Name", filter)];
+        parameters.extend(names.iter().map(String::as_str).zip(values.iter().copied()));
+        let mut instances = Vec::new();
+        self.call_paged(
+            Service::EC2,
+            "DescribeInstances",
+            &parameters,
+            |page: Page| {
+                let reservations = page.reservation_set.into_iter();
+                instances.extend(reservations.flat_map(|reservation| reservation.instances_set));
+                page.next_token
+            },
+        )
+        .await?;
+        Ok(instances)
     }
 
     /// `None` if EC2 does not list it.

@@ -27,6 +27,7 @@ mod secret;
 mod signal;
 mod state;
 pub mod text;
+pub mod versioned;
 pub mod wait;
 
 pub use deadline::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
@@ -36,7 +37,7 @@ pub use report::{CheckReport, Diagnosis, Format, Grade, Report, SignalReport};
 
 pub use memory::{
     DamagedRecord, Memory, Progress, Record, RecordKey, Slot, StateChange, StoredSignal,
-    UserDataFailure,
+    UserDataFailure, came_with_image,
 };
 pub use quorum::{MemberAnswer, QuorumAnswer};
 pub use secret::{PrivateUrl, Secret, mask_secrets, mask_url_secrets, scrub, url_passwords};

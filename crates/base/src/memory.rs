@@ -113,3 +113,9 @@ pub struct UserDataFailure {
     pub instance: Option<String>,
     pub reason: String,
 }
+
+/// Whether a record was written by another instance, and so came with the machine image. If either
+/// instance id is unknown, the record counts as this instance's.
+pub fn came_with_image(writer: Option<&str>, own: Option<&str>) -> bool {
+    writer.zip(own).is_some_and(|(writer, own)| writer != own)
+}

@@ -2,7 +2,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, VecDeque};
-use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -24,23 +23,14 @@ const OPEN_CALLS: usize = 32;
 const REMEMBERED_JOBS: usize = 256;
 
 /// Why a call to systemd failed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum BusError {
     /// systemd could not be asked.
+    #[error("cannot reach systemd on the system bus: {0}")]
     Unreachable(String),
     /// systemd answered with this error.
+    #[error("systemd answered: {text}")]
     Refused { text: String },
-}
-
-impl fmt::Display for BusError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            BusError::Unreachable(cause) => {
-                write!(f, "cannot reach systemd on the system bus: {cause}")
-            }
-            BusError::Refused { text } => write!(f, "systemd answered: {text}"),
-        }
-    }
 }
 
 impl From<zbus::Error> for BusError {

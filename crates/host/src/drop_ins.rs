@@ -83,11 +83,13 @@ impl Search {
             // warning, since an editor probably added the suffix.
             let is_leftover =
                 name.ends_with('~') || (name.contains(".toml.") && !name.ends_with(".txt"));
-            match name.ends_with(".toml") {
-                _ if name.starts_with(['.', '#']) => {}
-                true => self.files.push(path),
-                false if is_leftover => {}
-                false => self.strays.push(path),
+            if name.starts_with(['.', '#']) {
+                continue;
+            }
+            if name.ends_with(".toml") {
+                self.files.push(path);
+            } else if !is_leftover {
+                self.strays.push(path);
             }
         }
     }

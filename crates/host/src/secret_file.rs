@@ -1,7 +1,6 @@
 //! Files that hold a certificate, a key, a password or a token. They are read again at each use,
 //! since user data may write them late and they may be rotated.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use base::Secret;
@@ -9,25 +8,14 @@ use base::Secret;
 use super::messages::describe;
 use super::{blocking, files};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FileError {
+    #[error("cannot read {path}: {cause}")]
     Unreadable { path: PathBuf, cause: String },
+    #[error("{0} is empty")]
     Empty(PathBuf),
+    #[error("{0} is not UTF-8; save it as UTF-8")]
     NotUtf8(PathBuf),
-}
-
-impl fmt::Display for FileError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            FileError::Unreadable { path, cause } => {
-                write!(f, "cannot read {}: {cause}", path.display())
-            }
-            FileError::NotUtf8(path) => {
-                write!(f, "{} is not UTF-8; save it as UTF-8", path.display())
-            }
-            FileError::Empty(path) => write!(f, "{} is empty", path.display()),
-        }
-    }
 }
 
 /// The file's text, within limits of size and time.

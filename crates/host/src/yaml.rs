@@ -3,7 +3,6 @@
 //! Scalars stay text: whether `007` is a number is for the reader of that key to say.
 
 use std::collections::HashMap;
-use std::fmt;
 
 use yaml_rust2::parser::{Event, Parser, Tag};
 use yaml_rust2::scanner::TScalarStyle;
@@ -96,7 +95,8 @@ impl Node {
 }
 
 /// Why a text cannot be read. It never quotes the text, which may hold secrets.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}{}", self.line().map(|line| format!("line {line}: ")).unwrap_or_default(), self.cause())]
 pub enum YamlError {
     Empty,
     TooLarge,
@@ -133,15 +133,6 @@ impl YamlError {
             YamlError::TooManyCopies { .. } => "its aliases copy too much of it".into(),
             YamlError::Syntax { cause, .. } => cause.clone(),
         }
-    }
-}
-
-impl fmt::Display for YamlError {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(line) = self.line() {
-            write!(formatter, "line {line}: ")?;
-        }
-        formatter.write_str(&self.cause())
     }
 }
 

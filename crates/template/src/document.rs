@@ -12,17 +12,19 @@ pub struct Document {
 impl Document {
     /// As for CloudFormation, a text that starts with a brace is JSON.
     pub fn parse(text: &str) -> Result<Document, YamlError> {
-        let mut root = match text.trim_start().starts_with('{') {
-            true if text.len() > LARGEST => return Err(YamlError::TooLarge),
-            true => json::parse(text).map_err(|error| with_hint(error, text))?,
-            false if text.trim_start().starts_with("//") => {
-                return Err(starts_with("a // comment"));
-            }
-            false if text.trim_start().starts_with("```") => {
-                return Err(starts_with("a Markdown fence"));
-            }
-            false => yaml::parse_single(text).map_err(|error| with_hint(error, text))?,
+        let start = text.trim_start();
+        let parsed = if start.starts_with("//") {
+            return Err(starts_with("a // comment"));
+        } else if start.starts_with("```") {
+            return Err(starts_with("a Markdown fence"));
+        } else if !start.starts_with('{') {
+            yaml::parse_single(text)
+        } else if text.len() > LARGEST {
+            return Err(YamlError::TooLarge);
+        } else {
+            json::parse(text)
         };
+        let mut root = parsed.map_err(|error| with_hint(error, text))?;
         spell_out_tags(&mut root);
         if root
             .get("Resources")

@@ -1,5 +1,8 @@
 //! The world that the real binary is tested in: real systemd, real etcd, and AWS as a mock at the wire.
 
+// These constructors make directories and start servers, which nobody expects of `Default`.
+#![allow(clippy::new_without_default)]
+
 mod agent;
 pub mod aws;
 mod boot;

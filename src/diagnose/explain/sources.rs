@@ -54,38 +54,35 @@ impl<'a> Sources<'a> {
         stack: &str,
         before: Option<Timestamp>,
     ) -> (Option<String>, Search) {
-        let (api, mut events, mut token) = (self.api, Vec::new(), None::<String>);
+        let api = self.api;
+        let mut events = Vec::new();
         let mut search = Search::Incomplete;
-        for pages in 1..=MOST_PAGES {
-            let call = async || api.describe_stack_events(stack, token.as_deref()).await;
+        let mut is_readable = true;
+        // What has been read is of use even if there are more pages.
+        let _ = aws::for_each_page(EVENTS, MOST_PAGES, async |token| {
+            let call = async || api.describe_stack_events(stack, token).await;
             let Some(page) = self.read(EVENTS, stack, call).await else {
-                break;
+                is_readable = false;
+                return Ok(None);
             };
             events.extend(page.stack_events);
-            (search, token) = (last_failed(&events, before), page.next_token);
-            let is_last = token.is_none() || pages == MOST_PAGES;
-            match search {
-                Search::Failed(_) => break,
-                _ if is_last && events.is_empty() => {
-                    self.add_gap(EVENTS, format!("{stack} shows no events"));
-                }
-                Search::Incomplete
-                    if is_last
-                        && events
-                            .iter()
-                            .any(|event| event.resource_status != "REVIEW_IN_PROGRESS") =>
-                {
-                    let reason = format!(
-                        "the last {} events of {stack} do not reach back to the start of the operation",
-                        events.len()
-                    );
-                    self.add_gap(EVENTS, reason);
-                }
-                _ => {}
-            }
-            if is_last {
-                break;
-            }
+            search = last_failed(&events, before);
+            Ok(page
+                .next_token
+                .filter(|_| !matches!(search, Search::Failed(_))))
+        })
+        .await;
+        let has_begun = events
+            .iter()
+            .any(|event| event.resource_status != "REVIEW_IN_PROGRESS");
+        if is_readable && events.is_empty() {
+            self.add_gap(EVENTS, format!("{stack} shows no events"));
+        } else if is_readable && has_begun && matches!(search, Search::Incomplete) {
+            let reason = format!(
+                "the last {} events of {stack} do not reach back to the start of the operation",
+                events.len()
+            );
+            self.add_gap(EVENTS, reason);
         }
         let own = events.into_iter().find(is_own);
         (own.map(|event| event.resource_status), search)
@@ -98,14 +95,14 @@ impl<'a> Sources<'a> {
         from: Timestamp,
         until: Timestamp,
     ) -> Vec<Activity> {
-        let (api, mut launches, mut token) = (self.api, Vec::new(), None::<String>);
-        for _ in 0..MOST_PAGES {
-            let call = async || {
-                api.describe_scaling_activities(group, true, token.as_deref())
-                    .await
-            };
+        let api = self.api;
+        let mut launches = Vec::new();
+        let mut is_readable = true;
+        let _ = aws::for_each_page(ACTIVITIES, MOST_PAGES, async |token| {
+            let call = async || api.describe_scaling_activities(group, true, token).await;
             let Some(page) = self.read(ACTIVITIES, group, call).await else {
-                return launches;
+                is_readable = false;
+                return Ok(None);
             };
             let is_far_enough = page
                 .activities
@@ -115,12 +112,10 @@ impl<'a> Sources<'a> {
                 activity.is_launch() && (from..=until).contains(&activity.start_time)
             };
             launches.splice(..0, page.activities.into_iter().filter(is_wanted).rev());
-            token = page.next_token;
-            if is_far_enough || token.is_none() {
-                break;
-            }
-        }
-        if launches.is_empty() {
+            Ok(page.next_token.filter(|_| !is_far_enough))
+        })
+        .await;
+        if is_readable && launches.is_empty() {
             let reason = format!(
                 "{group} shows no launch between {from} and {until}; Auto Scaling keeps activities for six weeks"
             );

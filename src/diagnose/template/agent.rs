@@ -124,7 +124,7 @@ pub fn load(
         Err(errors) => errors,
     };
     for error in errors {
-        let (place, is_written) = match &error.source {
+        let (place, is_written) = match &error.place {
             Source::File { path, line: index } => {
                 let text = written
                     .iter()
@@ -178,7 +178,7 @@ fn loadable(path: &str, text: &Text) -> File {
         for error in errors {
             if let Source::File {
                 line: Some(number), ..
-            } = error.source
+            } = error.place
                 && let Some(line) = lines
                     .get_mut(number.saturating_sub(1))
                     .filter(|(_, is_unknown)| *is_unknown)
@@ -213,7 +213,7 @@ fn plan(files: &[File], flags: &Settings) -> Result<Plan, Vec<ConfigError>> {
         // `--etcd-size` alone says that the image runs a member. Its address does not matter here.
         if !errors
             .iter()
-            .any(|error| error.source == Source::Flag("etcd-size"))
+            .any(|error| error.place == Source::Flag("etcd-size"))
         {
             return Err(errors);
         }

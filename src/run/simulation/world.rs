@@ -196,7 +196,6 @@ impl World<'_> {
                     action,
                     Action::WriteState(_)
                         | Action::Send { .. }
-                        | Action::UnlockState
                         | Action::WriteTag { .. }
                         | Action::AskQuorum { .. }
                 ) {
@@ -505,7 +504,7 @@ impl World<'_> {
                 }),
             ),
             Action::ReadState { purpose, .. } => {
-                self.is_state_locked |= purpose == ReadPurpose::Round { lock: true };
+                self.is_state_locked |= purpose == ReadPurpose::Attempt { lock: true };
                 let memory = self.store.read(self.queued_writes());
                 let delay = self.store.delay(now, &mut self.rng);
                 self.schedule(delay, Due::Event(Event::StateRead { memory, purpose }));

@@ -1,5 +1,7 @@
 //! An Auto Scaling launch hook: heartbeats while the checks wait, then CONTINUE or ABANDON.
 
+use std::time::Duration;
+
 use base::retry::RetryClass;
 use base::{Lifecycle, Receipt, Signal, Status};
 
@@ -175,4 +177,13 @@ pub(super) async fn explain_no_action(
 pub(super) fn hint(error: &AwsError) -> Option<String> {
     let hint = "the instance's role needs autoscaling:CompleteLifecycleAction and autoscaling:DescribeAutoScalingInstances";
     error.is_forbidden().then(|| hint.into())
+}
+
+/// The pause after a heartbeat, given the class of its error. Two heartbeats fit into the shortest
+/// timeout that a hook can have, 30 s, and a lost one is repeated sooner. `jitter` is from 0 to 1.
+pub fn heartbeat_pause(error: Option<RetryClass>, jitter: f64) -> Duration {
+    Duration::from_secs_f64(match error {
+        Some(RetryClass::Transient | RetryClass::Boot) => 3.0 + 2.0 * jitter,
+        _ => 10.0 + 4.0 * jitter,
+    })
 }

@@ -44,12 +44,9 @@ impl Ledger {
         self.instance = Some(instance);
     }
 
-    /// Returns false if the instance `writer` is another one, whose files were baked into our
-    /// image. If either id is unknown, the files count as ours.
+    /// Whether a record that the instance `writer` wrote is this instance's.
     pub fn is_ours(&self, writer: Option<&str>) -> bool {
-        writer
-            .zip(self.instance())
-            .is_none_or(|(writer, own)| writer == own)
+        !base::came_with_image(writer, self.instance())
     }
 
     /// Whether a record may be part of a baked image, while this instance's id is not known.

@@ -19,7 +19,7 @@ pub use error::{Arrival, DeliveryError};
 pub use failure_tag::valid_tag_key;
 pub use handle::{HandleSpec, HeatStyle};
 pub use heat::HeatSpec;
-pub use hook::{HookSpec, permissions as hook_permissions};
+pub use hook::{HookSpec, heartbeat_pause, permissions as hook_permissions};
 pub use ledger::Ledger;
 pub use stack::{AuthChoice, DEADLINE_ACTIONS, StackSpec, region_of_arn};
 pub use target::{Caller, DeliverySpec, Target, TargetSpec};

@@ -2,7 +2,6 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
-use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -29,28 +28,14 @@ pub(super) const SERVICE: &str = "org.freedesktop.systemd1.Service";
 pub(super) const MOST_UNITS: usize = 20_000;
 
 /// Why a check's units could not be read.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum ReadError {
-    Bus(BusError),
+    #[error(transparent)]
+    Bus(#[from] BusError),
+    #[error(
+        "it covers more than {MOST_UNITS} units, the limit for one check; check fewer units, with a narrower glob or target"
+    )]
     TooManyUnits,
-}
-
-impl From<BusError> for ReadError {
-    fn from(error: BusError) -> Self {
-        ReadError::Bus(error)
-    }
-}
-
-impl fmt::Display for ReadError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            ReadError::Bus(error) => error.fmt(f),
-            ReadError::TooManyUnits => write!(
-                f,
-                "it covers more than {MOST_UNITS} units, the limit for one check; check fewer units, with a narrower glob or target"
-            ),
-        }
-    }
 }
 
 /// The loaded units by name, or why they could not be listed.

@@ -6,11 +6,11 @@ use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use base::duration::show;
 use base::text::cut;
+use base::versioned;
 use serde::{Deserialize, Serialize};
 
 /// The key, unless `lock-key` names another.
 pub const DEFAULT_KEY: &str = "/cfn-ready/lock";
-const FORMAT: u32 = 1;
 
 /// How far the holder has got. Each step is a conditional write, so it fails if the key was lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -69,31 +69,20 @@ pub struct LockRecord {
     pub writer: u32,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
-    #[serde(flatten)]
-    record: T,
-}
-
 impl LockRecord {
     /// The value to store in the key.
     pub fn encode(&self) -> Vec<u8> {
-        serde_json::to_vec(&Versioned {
-            format: FORMAT,
-            record: self,
-        })
-        .unwrap_or_default()
+        versioned::encode(self).into_bytes()
     }
 
     /// `None` for anything but this release's format.
     pub fn decode(value: &[u8]) -> Option<LockRecord> {
-        let Versioned::<LockRecord> { format, record } = serde_json::from_slice(value).ok()?;
+        let record: LockRecord = versioned::decode(value).ok()?;
         let has_holder = match record.holder.member {
             Some(_) => record.holder.member_id().is_some(),
             None => record.holder.instance.is_some(),
         };
-        (format == FORMAT && has_holder).then_some(record)
+        has_holder.then_some(record)
     }
 
     /// `now` is in seconds since 1970.

@@ -4,23 +4,15 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use base::versioned;
 use host::blocking::with_path;
 use host::describe;
 use host::files::{read_text, write_atomically};
-use serde::{Deserialize, Serialize};
 
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, JoinRecord};
 
-const FORMAT: u32 = 1;
 const MAX_FILE_BYTES: usize = 256 * 1024;
-
-#[derive(Serialize, Deserialize)]
-struct RecordFile {
-    format: u32,
-    #[serde(flatten)]
-    record: JoinRecord,
-}
 
 /// Reads and writes the three files.
 pub struct JoinFiles {
@@ -44,22 +36,17 @@ impl JoinFiles {
         let has_entries = |path: &Path| Ok(fs::read_dir(path)?.next().is_some());
         let text = |path: &Path| read_text(path, MAX_FILE_BYTES);
         let record = if_present("read", &self.record, text).await?;
-        let record = record.and_then(|text| serde_json::from_str::<RecordFile>(&text).ok());
         Ok(DiskState {
             has_data: if_present("read", &self.member_directory, has_entries).await? == Some(true),
             // Without its record, the environment file still tells whose the data is.
-            record: record.and_then(|file| (file.format == FORMAT).then_some(file.record)),
+            record: record.and_then(|text| versioned::decode(text.as_bytes()).ok()),
             environment: if_present("read", &self.environment, text).await?,
         })
     }
 
     /// Replaces `join.json` atomically.
     pub async fn write_record(&self, record: &JoinRecord) -> io::Result<()> {
-        let file = RecordFile {
-            format: FORMAT,
-            record: record.clone(),
-        };
-        write(&self.record, serde_json::to_string(&file)? + "\n").await
+        write(&self.record, versioned::encode(record) + "\n").await
     }
 
     /// Replaces the environment file atomically.

@@ -17,7 +17,7 @@ use host::watchers::Clock;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
-use super::hook::{HEARTBEAT_INTERVAL, HookReply, TerminateHook};
+use super::hook::{HookReply, TerminateHook};
 use super::machine::{Leave, LeaveAction, LeaveEvent, LeavePoll};
 use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_for};
 use crate::client::EtcdError;
@@ -27,6 +27,8 @@ use crate::observe::GroupWatch;
 use crate::spec::{HookResult, LeaveSpec, Level};
 
 const RECORD_FILE: &str = "leave.json";
+/// How often a departing instance asks whether its hook is open, or Auto Scaling has retained it.
+const HOOK_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a retained instance tries to free its lock.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the group is read during a departure, and how long the first poll waits for that.
@@ -52,7 +54,7 @@ pub async fn watch(
     let mut driver = LeaveDriver {
         spec,
         aws: aws.clone(),
-        record: record.filter(|record| record.instance == id),
+        record: record.filter(|record| !base::came_with_image(Some(&record.instance), Some(&id))),
         id,
         store,
     };
@@ -151,7 +153,7 @@ async fn until_target_leaves(aws: &Aws, target: Lifecycle) {
 
 async fn until_open(hook: &TerminateHook<'_>) {
     while !hook.is_open().await {
-        sleep(HEARTBEAT_INTERVAL).await;
+        sleep(HOOK_INTERVAL).await;
     }
 }
 
@@ -351,7 +353,7 @@ impl LeaveDriver<'_> {
                 last = text;
                 is_done = is_free;
             }
-            sleep(HEARTBEAT_INTERVAL).await;
+            sleep(HOOK_INTERVAL).await;
         }
         std::future::pending().await
     }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use aws::auto_scaling::{GroupInstance, LifecycleAction};
-use aws::signal::HookSpec;
+use aws::signal::{HookSpec, heartbeat_pause};
 use aws::{Aws, AwsError, ErrorKind};
 use base::retry::RetryClass;
 
@@ -13,8 +13,6 @@ use super::notice::Destination;
 use crate::rules::instance::{is_retained, may_become_retained};
 use crate::spec::HookResult;
 
-/// A third of the shortest heartbeat timeout that a hook can have.
-pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(10);
 /// A departure goes on without the instance's state if it takes longer than this to read.
 const STATE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often, a second apart, the state is read for what has come of an ABANDON.
@@ -76,7 +74,7 @@ impl TerminateHook<'_> {
         let mut was_failing = false;
         let mut has_doubted_name = false;
         loop {
-            let pause = tokio::time::sleep(HEARTBEAT_INTERVAL);
+            let began = tokio::time::Instant::now();
             let error = self.spec.heartbeat(self.aws).await.err();
             if error.as_ref().is_some_and(is_closed)
                 && let Some(instance) = self.instance().await
@@ -98,7 +96,8 @@ impl TerminateHook<'_> {
                 tracing::warn!("autoscaling:RecordLifecycleActionHeartbeat failed: {error}");
             }
             was_failing = error.is_some();
-            pause.await;
+            let pause = heartbeat_pause(error.as_ref().map(AwsError::retry_class), fastrand::f64());
+            tokio::time::sleep_until(began + pause).await;
         }
     }
 

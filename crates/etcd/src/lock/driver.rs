@@ -48,11 +48,10 @@ impl LockDriver {
         );
         let instance = instance.ok().and_then(Result::ok);
         memory.warnings.iter().for_each(|w| tracing::warn!("{w}"));
-        // A baked image holds the record of the instance that it was made from.
-        let is_ours = |(heard_by, _): &(Option<String>, _)| {
-            heard_by.is_none() || instance.is_none() || *heard_by == instance
-        };
-        let stored = memory.member.filter(is_ours).map(|(_, answer)| answer);
+        let stored = memory
+            .member
+            .filter(|(writer, _)| !base::came_with_image(writer.as_deref(), instance.as_deref()))
+            .map(|(_, answer)| answer);
         LockDriver {
             probe: MembershipProbe::new(Network::default(), spec, level, stored.clone()),
             spec: spec.clone(),

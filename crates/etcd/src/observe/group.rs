@@ -232,19 +232,18 @@ async fn instances_in_activities(
     group: &str,
 ) -> Result<Vec<String>, AwsError> {
     let mut ids = Vec::new();
-    let mut next = None::<String>;
-    for _ in 0..MAX_ACTIVITY_PAGES {
-        let page = aws.activities(group, next.as_deref()).await?;
-        let named = page.activities.iter().filter_map(|one| one.instance());
-        ids.extend(named.map(|id| cut(id, 64)));
-        next = page.next_token;
-        if next.is_none() {
-            return Ok(ids);
-        }
-    }
-    Err(AwsError::NotYet(format!(
-        "{group} has more than {MAX_ACTIVITY_PAGES} pages of scaling activities, so it is not new"
-    )))
+    aws::for_each_page(
+        "DescribeScalingActivities",
+        MAX_ACTIVITY_PAGES,
+        async |token| {
+            let page = aws.activities(group, token).await?;
+            let named = page.activities.iter().filter_map(|one| one.instance());
+            ids.extend(named.map(|id| cut(id, 64)));
+            Ok(page.next_token)
+        },
+    )
+    .await?;
+    Ok(ids)
 }
 
 /// The stack's own status would not do: a group that an update adds is created, and the stack is not.

@@ -162,10 +162,10 @@ pub fn check_data_owner<'a>(
     disk: &'a DiskState,
     is_named: bool,
 ) -> Result<Option<&'a JoinRecord>, Refusal> {
-    let record = disk
-        .record
-        .as_ref()
-        .filter(|record| record.instance == instance && !record.environment.is_empty());
+    let record = disk.record.as_ref().filter(|record| {
+        !base::came_with_image(Some(&record.instance), Some(instance))
+            && !record.environment.is_empty()
+    });
     if record.is_some() || is_named {
         return Ok(record);
     }
@@ -210,7 +210,7 @@ pub fn may_start_as(
 pub fn has_record(own: &PeerInstance, disk: &DiskState) -> bool {
     disk.record
         .as_ref()
-        .is_some_and(|record| record.instance == own.id)
+        .is_some_and(|record| !base::came_with_image(Some(&record.instance), Some(&own.id)))
 }
 
 /// Whether this instance's learner may be promoted. etcd judges whether it has caught up, but would

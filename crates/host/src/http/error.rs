@@ -1,7 +1,5 @@
 //! Why an exchange gave no reply.
 
-use std::fmt;
-
 use crate::tls::Distrust;
 
 /// The kinds of `NetError`.
@@ -23,7 +21,8 @@ pub enum Failure {
 }
 
 /// An exchange that gave no whole reply. The text never holds the URL.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text}")]
 pub struct NetError {
     pub failure: Failure,
     pub text: String,
@@ -38,11 +37,5 @@ impl NetError {
             text: text.into(),
             was_connected: false,
         }
-    }
-}
-
-impl fmt::Display for NetError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }

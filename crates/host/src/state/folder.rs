@@ -19,6 +19,7 @@ use std::time::SystemTime;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use base::text::cut;
+use base::versioned::{self, DecodeError};
 use base::{
     DamagedRecord, MemberAnswer, Memory, Progress, Record, RecordKey, Slot, StateChange, Status,
     StoredSignal, UserDataFailure,
@@ -29,7 +30,6 @@ use serde::{Deserialize, Serialize};
 use crate::files::{read, write_atomically};
 use crate::messages::describe;
 
-const FORMAT: u32 = 1;
 pub const RUN_DIRECTORY: &str = "/run/cfn-ready";
 const MEMBER_FILE: &str = "etcd-member.json";
 const USER_DATA_FILE: &str = "user-data.json";
@@ -37,9 +37,9 @@ const FILE_LIMIT: usize = 64 * 1024;
 /// How many entries of the directory a scan looks at.
 const MOST_SCANNED: usize = 1024;
 
+/// A record, and when it was written.
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    format: u32,
+struct Dated<T> {
     #[serde(flatten)]
     content: T,
     #[serde(default)]
@@ -51,21 +51,6 @@ struct MemberFile {
     instance: Option<String>,
     #[serde(flatten)]
     answer: MemberAnswer,
-}
-
-/// All that is assumed of a file that a later release wrote.
-#[derive(Deserialize)]
-struct AnyFormat {
-    format: u32,
-    #[serde(flatten)]
-    fields: serde_json::Value,
-}
-
-enum Content<T> {
-    Known(Versioned<T>),
-    Later(AnyFormat),
-    /// The file exists, and cannot be read or parsed.
-    Damaged,
 }
 
 pub(super) struct Folder {
@@ -120,11 +105,11 @@ impl Folder {
         {
             let path = self.find(&signal_name(key, slot));
             let found = match open::<Record>(&path, &mut memory.warnings) {
-                Some(Content::Known(file)) => Some((file.content, cut(&file.time, 40))),
-                Some(Content::Later(file)) => {
-                    record_of_later_format(&file).map(|record| (record, "an unknown time".into()))
+                Some(Ok(file)) => Some((file.content, cut(&file.time, 40))),
+                Some(Err(DecodeError::LaterFormat { fields, .. })) => {
+                    record_of_later_format(&fields).map(|record| (record, "an unknown time".into()))
                 }
-                Some(Content::Damaged) => None,
+                Some(Err(DecodeError::Corrupt)) => None,
                 None => continue,
             };
             let (key, path) = (key.clone(), path.display().to_string());
@@ -139,9 +124,7 @@ impl Folder {
                 None => memory.damaged.push(DamagedRecord { key, slot, path }),
             }
         }
-        if let Some(Content::Known(file)) =
-            open::<MemberFile>(&self.find(MEMBER_FILE), &mut memory.warnings)
-        {
+        if let Some(Ok(file)) = open::<MemberFile>(&self.find(MEMBER_FILE), &mut memory.warnings) {
             memory.member = Some((file.content.instance, file.content.answer));
         }
         memory
@@ -174,17 +157,16 @@ impl Folder {
     pub fn user_data_failure(&self) -> (Option<UserDataFailure>, Vec<String>) {
         let mut warnings = Vec::new();
         let failure = match open(&self.find(USER_DATA_FILE), &mut warnings) {
-            Some(Content::Known(file)) => Some(file.content),
+            Some(Ok(file)) => Some(file.content),
             // A later release's file still says that user data failed.
-            Some(Content::Later(file)) => Some(UserDataFailure {
-                instance: file
-                    .fields
+            Some(Err(DecodeError::LaterFormat { fields, .. })) => Some(UserDataFailure {
+                instance: fields
                     .get("instance")
                     .and_then(|id| Some(id.as_str()?.into())),
                 reason: "user data failed".into(),
             }),
             // The file is written only after a failure.
-            Some(Content::Damaged) => Some(UserDataFailure {
+            Some(Err(DecodeError::Corrupt)) => Some(UserDataFailure {
                 instance: None,
                 reason: format!(
                     "user data may have failed: the record {} is damaged; remove it if the host is sound",
@@ -214,7 +196,7 @@ impl Folder {
     pub fn load<T: DeserializeOwned>(&self, name: &str) -> (Option<T>, Vec<String>) {
         let mut warnings = Vec::new();
         match open(&self.find(name), &mut warnings) {
-            Some(Content::Known(file)) => (Some(file.content), warnings),
+            Some(Ok(file)) => (Some(file.content), warnings),
             _ => (None, warnings),
         }
     }
@@ -294,11 +276,8 @@ fn signal_name(key: &RecordKey, slot: Slot) -> String {
 }
 
 fn write(path: &Path, content: impl Serialize) -> io::Result<()> {
-    let line = serde_json::to_string(&Versioned {
-        format: FORMAT,
-        content,
-        time: timestamp(),
-    })?;
+    let time = timestamp();
+    let line = versioned::encode(&Dated { content, time });
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     write_atomically(path, (line + "\n").as_bytes())
 }
@@ -308,7 +287,10 @@ fn remove(path: &Path) -> io::Result<()> {
 }
 
 /// `None` if no such file is seen. Any content but a known one adds a warning.
-fn open<T: DeserializeOwned>(path: &Path, warnings: &mut Vec<String>) -> Option<Content<T>> {
+fn open<T: DeserializeOwned>(
+    path: &Path,
+    warnings: &mut Vec<String>,
+) -> Option<Result<Dated<T>, DecodeError>> {
     let mut warn = |cause: &str| {
         warnings.push(format!(
             "cannot read the record {}: {cause}",
@@ -322,31 +304,16 @@ fn open<T: DeserializeOwned>(path: &Path, warnings: &mut Vec<String>) -> Option<
         }
         Err(error) => {
             warn(&describe(&error));
-            return path.exists().then_some(Content::Damaged);
+            return path.exists().then_some(Err(DecodeError::Corrupt));
         }
     };
-    if let Ok(file) = serde_json::from_slice::<AnyFormat>(&bytes)
-        && file.format != FORMAT
-    {
-        let format = file.format;
-        warn(&format!(
-            "it has format {format}, and this release knows format {FORMAT}"
-        ));
-        return Some(Content::Later(file));
-    }
-    Some(serde_json::from_slice(&bytes).map_or_else(
-        |_| {
-            warn("it is corrupt");
-            Content::Damaged
-        },
-        Content::Known,
-    ))
+    Some(versioned::decode(&bytes).inspect_err(|error| warn(&error.to_string())))
 }
 
 /// Reads what it can of a record that a later release wrote, so that it still prevents a second
 /// signal. Without a status, the record is as good as damaged.
-fn record_of_later_format(file: &AnyFormat) -> Option<Record> {
-    let field = |name| file.fields.get(name).and_then(serde_json::Value::as_str);
+fn record_of_later_format(fields: &serde_json::Value) -> Option<Record> {
+    let field = |name| fields.get(name).and_then(serde_json::Value::as_str);
     Some(Record {
         id: field("id").unwrap_or_default().into(),
         instance: field("instance").map(str::to_owned),

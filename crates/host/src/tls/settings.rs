@@ -1,6 +1,5 @@
 //! The user's TLS settings, and the files that they name.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -98,37 +97,22 @@ impl Pem {
 }
 
 /// Why the certificates on this host cannot be used.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum TlsSetupError {
-    File(FileError),
+    #[error(transparent)]
+    File(#[from] FileError),
+    #[error("{0} holds no PEM certificate")]
     NoCertificate(String),
+    #[error("{0} holds no unencrypted PEM private key")]
     NoKey(String),
+    #[error(
+        "{key} is not an RSA (2048 to 4096 bits), P-256, P-384, P-521 or Ed25519 key; its certificate's key is {key_type}"
+    )]
     UnsupportedKey { key: String, key_type: String },
+    #[error("{key} is not the key of {cert}")]
     KeyMismatch { key: String, cert: String },
+    #[error(transparent)]
     Rustls(Error),
-}
-
-impl From<FileError> for TlsSetupError {
-    fn from(error: FileError) -> Self {
-        Self::File(error)
-    }
-}
-
-impl fmt::Display for TlsSetupError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(error) => error.fmt(f),
-            Self::NoCertificate(origin) => write!(f, "{origin} holds no PEM certificate"),
-            Self::NoKey(origin) => write!(f, "{origin} holds no unencrypted PEM private key"),
-            Self::UnsupportedKey { key, key_type } => write!(
-                f,
-                "{key} is not an RSA (2048 to 4096 bits), P-256, P-384, P-521 or Ed25519 key; \
-                 its certificate's key is {key_type}"
-            ),
-            Self::KeyMismatch { key, cert } => write!(f, "{key} is not the key of {cert}"),
-            Self::Rustls(error) => error.fmt(f),
-        }
-    }
 }
 
 impl Tls {

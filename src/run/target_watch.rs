@@ -2,31 +2,31 @@
 
 use std::time::Duration;
 
-use aws::signal::DeliveryError;
+use aws::signal::{DeliveryError, heartbeat_pause};
 use base::retry::RetryClass;
 
-use super::question::Question;
+use super::request::RepeatedRequest;
 
 const FIRST_RESOLVE_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_RESOLVE_PAUSE: Duration = Duration::from_secs(15);
 
-pub(super) struct Upkeep {
-    pub resolve: Question,
-    pub heartbeat: Question,
+pub(super) struct TargetWatch {
+    pub resolve: RepeatedRequest,
+    pub heartbeat: RepeatedRequest,
     resolve_pause: Duration,
     /// The last error of each, so that the log has it once.
     resolve_error: Option<String>,
     heartbeat_error: Option<String>,
 }
 
-impl Upkeep {
-    pub fn new(needs_heartbeats: bool, now: Duration) -> Upkeep {
-        Upkeep {
-            resolve: Question::due_at(now),
+impl TargetWatch {
+    pub fn new(needs_heartbeats: bool, now: Duration) -> TargetWatch {
+        TargetWatch {
+            resolve: RepeatedRequest::due_at(now),
             heartbeat: if needs_heartbeats {
-                Question::due_at(now)
+                RepeatedRequest::due_at(now)
             } else {
-                Question::default()
+                RepeatedRequest::default()
             },
             resolve_pause: FIRST_RESOLVE_PAUSE,
             resolve_error: None,
@@ -49,23 +49,15 @@ impl Upkeep {
         replace_error(&mut self.resolve_error, error)
     }
 
-    /// Schedules the next heartbeat, so that two fit into the shortest timeout that a hook can
-    /// have, 30 s. Returns the error if it differs from the last one, for the log.
+    /// Schedules the next heartbeat. Returns the error if it differs from the last one, for the log.
     pub fn heartbeat_sent(
         &mut self,
         error: Option<&DeliveryError>,
         now: Duration,
         jitter: f64,
     ) -> Option<String> {
-        let is_lost = error
-            .is_some_and(|error| matches!(error.class, RetryClass::Transient | RetryClass::Boot));
-        let seconds = if is_lost {
-            3.0 + 2.0 * jitter
-        } else {
-            10.0 + 4.0 * jitter
-        };
-        self.heartbeat
-            .answer(Some(now + Duration::from_secs_f64(seconds)));
+        let pause = heartbeat_pause(error.map(|error| error.class), jitter);
+        self.heartbeat.answer(Some(now + pause));
         replace_error(&mut self.heartbeat_error, error)
     }
 }

@@ -1,21 +1,36 @@
-//! A scheduled shutdown, which holds SUCCESS until the next boot. Pure.
+//! Watching for a shutdown. One that is scheduled holds SUCCESS until the next boot. Pure.
 
 use std::time::Duration;
 
 use base::duration::show;
 
 use super::protocol::LogLevel;
-use super::state::State;
+use super::request::RepeatedRequest;
+use super::state::Machine;
 
-/// The pause before another round, which finds out whether the shutdown was cancelled.
+/// The pause before another attempt, which finds out whether the shutdown was cancelled.
 const PAUSE: Duration = Duration::from_secs(2);
 
-impl State {
-    pub fn observe_schedule(&mut self, time_left: Option<Duration>) {
+#[derive(Default)]
+pub(super) struct ShutdownWatch {
+    pub request: RepeatedRequest,
+    /// The system has begun to shut down.
+    pub is_stopping: bool,
+    /// When a scheduled shutdown is due.
+    scheduled_at: Option<Duration>,
+}
+
+impl Machine {
+    pub(super) fn observe_shutdown(&mut self, is_stopping: bool, time_left: Option<Duration>) {
+        self.shutdown.request.answer(None);
+        self.shutdown.is_stopping |= is_stopping;
         // The schedule may be gone once its time has come, before anything else shows the shutdown.
-        let begun = self.shutdown_at.filter(|moment| *moment <= self.now);
+        let begun = self
+            .shutdown
+            .scheduled_at
+            .filter(|moment| *moment <= self.now);
         let moment = time_left.map(|left| self.now + left).or(begun);
-        if let (None, Some(left)) = (self.shutdown_at, time_left)
+        if let (None, Some(left)) = (self.shutdown.scheduled_at, time_left)
             && self.holds_success(self.now + left)
         {
             let line = format!(
@@ -24,12 +39,12 @@ impl State {
             );
             self.log(LogLevel::Info, line);
         }
-        self.shutdown_at = moment;
+        self.shutdown.scheduled_at = moment;
     }
 
-    /// Ends the round if SUCCESS has to wait, and returns whether it did.
-    pub fn wait_for_scheduled_shutdown(&mut self) -> bool {
-        match self.shutdown_at {
+    /// Ends the attempt if SUCCESS has to wait, and returns whether it did.
+    pub(super) fn wait_for_scheduled_shutdown(&mut self) -> bool {
+        match self.shutdown.scheduled_at {
             Some(moment) if self.holds_success(moment) => {
                 self.back_off(PAUSE);
                 return true;

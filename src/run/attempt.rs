@@ -1,4 +1,4 @@
-//! One round of attempts, from a verdict to the targets' replies. Pure.
+//! One attempt to deliver the verdict, from resolving the targets to their replies. Pure.
 
 use std::time::Duration;
 
@@ -9,68 +9,69 @@ use base::text::{cut, printable};
 use base::{Lifecycle, Outcome, Receipt, RecordKey, Report, Signal, Status};
 
 use super::protocol::{Action, LogLevel, ReadPurpose};
-use super::state::{Phase, Ruling, State};
+use super::state::{AttemptStep, CurrentVerdict, Machine, Phase};
 
 /// The checks are looked at again before every attempt to send, unless it is the first attempt and
 /// the verdict is at most this old. An address this recent is not resolved again either.
 const FRESH_FOR: Duration = Duration::from_millis(250);
-/// The pause before another round, when the instance's lifecycle state could not be read.
+/// The pause before another attempt, when the instance's lifecycle state could not be read.
 const LIFECYCLE_PAUSE: Duration = Duration::from_secs(1);
 /// The longest reason that stack events show.
 const LONGEST_REASON: usize = 1024;
 
-/// The steps of a round, in the order of `Phase`. A step that returns a `bool` returns true if the
-/// round has moved on, and false if it is waiting for an event.
-impl State {
-    pub fn begin_round(&mut self) -> bool {
-        self.wait.prepared = self.wait.delivery.due_now(self.now);
-        for &target in &self.wait.prepared {
-            let Some(upkeep) = self.wait.upkeep.get_mut(target) else {
+/// The steps of an attempt, in the order of `AttemptStep`. A step that returns a `bool` returns true
+/// if the attempt has moved on, and false if it is waiting for an event.
+impl Machine {
+    pub(super) fn begin_attempt(&mut self) -> bool {
+        let targets = self.wait.delivery.due_now(self.now);
+        for &target in &targets {
+            let Some(watch) = self.wait.watches.get_mut(target) else {
                 continue;
             };
-            if upkeep
+            if watch
                 .resolve
                 .ask_unless_answered_since(self.now.saturating_sub(FRESH_FOR), self.now)
             {
                 self.actions.push(Action::Resolve { target });
             }
         }
-        self.enter(Phase::Resolving);
+        self.enter(Phase::Attempting {
+            targets,
+            step: AttemptStep::Resolving,
+        });
         true
     }
 
-    pub fn finish_resolving(&mut self) -> bool {
-        let mut prepared = self
-            .wait
-            .prepared
+    pub(super) fn finish_resolving(&mut self) -> bool {
+        let mut watches = self
+            .attempted_targets()
             .iter()
-            .filter_map(|target| self.wait.upkeep.get(*target));
-        if prepared.any(|upkeep| upkeep.resolve.is_open()) {
+            .filter_map(|target| self.wait.watches.get(*target));
+        if watches.any(|watch| watch.resolve.is_open()) {
             return false;
         }
-        self.holds_lock = !self.plan.dry_run;
-        self.read_state(ReadPurpose::Round {
-            lock: self.holds_lock,
+        self.read_state(ReadPurpose::Attempt {
+            lock: !self.plan.dry_run,
         });
-        self.enter(Phase::ReadingState);
+        self.enter_step(AttemptStep::ReadingState);
         true
     }
 
-    pub fn finish_reading_state(&mut self) {
-        if self.ledger.has_record_in_doubt() {
-            let since = *self.doubts_records_since.get_or_insert(self.now);
+    pub(super) fn finish_reading_state(&mut self) {
+        if self.records.ledger.has_record_in_doubt() {
+            let since = *self.records.owner_unknown_since.get_or_insert(self.now);
             if self.now < since + self.longest_outage() {
                 return self.back_off(LIFECYCLE_PAUSE);
             }
-            self.warn(["the metadata service does not say which instance this is, so the records are taken for its own".into()]);
+            self.warn(["cannot read the instance id; assuming that the saved signal records belong to this instance".into()]);
         }
         self.follow_earlier_failure();
-        self.wait.delivery.close_already_sent(&self.ledger);
+        self.wait.delivery.close_already_sent(&self.records.ledger);
         self.confirm();
     }
 
     /// Asks for fresh looks, unless the verdict was confirmed within `FRESH_FOR`.
-    pub fn confirm(&mut self) {
+    pub(super) fn confirm(&mut self) {
         if self
             .wait
             .confirmed_at
@@ -78,35 +79,33 @@ impl State {
         {
             self.wait.decision.demand_fresh();
         }
-        self.was_paused = false;
-        self.enter(Phase::Confirming);
+        self.enter_step(AttemptStep::Confirming);
     }
 
     /// Fresh looks have confirmed the verdict. A FAILURE must pass the quorum question next.
-    pub fn finish_confirming(&mut self, status: Status) -> bool {
+    pub(super) fn finish_confirming(&mut self, status: Status) -> bool {
         self.wait.confirmed_at = Some(self.now);
-        self.was_paused = false;
-        if self.next_round(status) == Round::default() {
+        if self.recipients(status) == Round::default() {
             self.back_off(Duration::ZERO);
         } else if status == Status::Failure {
-            self.quorum.question.forget_answer();
-            self.enter(Phase::AskingQuorum);
+            self.quorum.request.forget_answer();
+            self.enter_step(AttemptStep::AskingQuorum { since: self.now });
         } else {
             self.begin_last_check();
         }
         true
     }
 
-    pub fn ask_quorum(&mut self) -> bool {
+    pub(super) fn ask_quorum(&mut self, since: Duration) -> bool {
         if self
             .quorum
-            .question
-            .ask_unless_answered_since(self.phase_began, self.now)
+            .request
+            .ask_unless_answered_since(since, self.now)
         {
-            let last_answer = self.quorum.last_answer(&self.ledger).cloned();
+            let last_answer = self.quorum.last_answer(&self.records.ledger).cloned();
             self.actions.push(Action::AskQuorum { last_answer });
         }
-        let is_answered = self.quorum.question.is_answered_since(self.phase_began);
+        let is_answered = self.quorum.request.is_answered_since(since);
         if is_answered {
             self.begin_last_check();
         }
@@ -114,41 +113,41 @@ impl State {
     }
 
     fn begin_last_check(&mut self) {
-        self.config.question.forget_answer();
-        self.shutdown.forget_answer();
-        self.lifecycle.question.forget_answer();
-        self.last_reading.forget_answer();
-        self.enter(Phase::LastCheck);
+        self.config.request.forget_answer();
+        self.shutdown.request.forget_answer();
+        self.lifecycle.request.forget_answer();
+        self.records.last_read.forget_answer();
+        self.enter_step(AttemptStep::LastCheck { since: self.now });
     }
 
     /// Just before sending, reads the configuration, the shutdown state and the lifecycle state
     /// once more. Any of them can still stop the signal.
-    pub fn last_check(&mut self, status: Status) -> bool {
-        let round = self.next_round(status);
-        let needs_lifecycle = self.follows_lifecycle() && !round.resolved.is_empty();
+    pub(super) fn last_check(&mut self, status: Status, since: Duration) -> bool {
+        let recipients = self.recipients(status);
+        let needs_lifecycle = self.follows_lifecycle() && !recipients.resolved.is_empty();
         // Any other target may be used away from EC2, so it asks only a service that has answered.
-        let may_be_terminating = !self.plan.dry_run && self.ledger.instance().is_some();
+        let may_be_terminating = !self.plan.dry_run && self.records.ledger.instance().is_some();
         let keys = self.wait.delivery.keys().cloned().collect();
         let read_state = Action::ReadState {
             keys,
             purpose: ReadPurpose::LastCheck,
         };
-        let questions = [
-            (true, &mut self.config.question, Action::ReadConfig),
-            (true, &mut self.shutdown, Action::ReadShutdown),
-            (true, &mut self.last_reading, read_state),
+        let requests = [
+            (true, &mut self.config.request, Action::ReadConfig),
+            (true, &mut self.shutdown.request, Action::ReadShutdown),
+            (true, &mut self.records.last_read, read_state),
             (
                 needs_lifecycle || may_be_terminating,
-                &mut self.lifecycle.question,
+                &mut self.lifecycle.request,
                 Action::ReadLifecycle,
             ),
         ];
         let mut is_complete = true;
-        for (_, question, action) in questions.into_iter().filter(|(is_needed, ..)| *is_needed) {
-            if question.ask_unless_answered_since(self.phase_began, self.now) {
+        for (_, request, action) in requests.into_iter().filter(|(is_needed, ..)| *is_needed) {
+            if request.ask_unless_answered_since(since, self.now) {
                 self.actions.push(action);
             }
-            is_complete &= question.is_answered_since(self.phase_began);
+            is_complete &= request.is_answered_since(since);
         }
         if !is_complete {
             return false;
@@ -157,9 +156,9 @@ impl State {
             return true;
         }
         self.follow_earlier_failure();
-        self.wait.delivery.close_already_sent(&self.ledger);
-        if self.next_round(status) != round
-            || self.ruling.as_ref().map(Ruling::status) != Some(status)
+        self.wait.delivery.close_already_sent(&self.records.ledger);
+        if self.recipients(status) != recipients
+            || self.current.as_ref().map(CurrentVerdict::status) != Some(status)
         {
             // Another agent has signalled in the meantime.
             self.back_off(Duration::ZERO);
@@ -173,7 +172,7 @@ impl State {
             if needs_lifecycle && let Some(cause) = self.lifecycle.error() {
                 self.warn([format!("cannot tell whether the instance is in a warm pool or being terminated: {cause}")]);
             }
-            self.tag_or_record(status, round);
+            self.tag_or_record(status, recipients);
         }
         true
     }
@@ -182,7 +181,7 @@ impl State {
     /// none is left open for a later verdict.
     fn hold_back(&mut self, status: Status) -> bool {
         let (outcome, detail) = match status {
-            Status::Failure => match self.quorum.objection(&self.ledger) {
+            Status::Failure => match self.quorum.objection(&self.records.ledger) {
                 Some(objection) => (
                     Outcome::Withheld,
                     format!("it would get this instance terminated, and {objection}"),
@@ -193,7 +192,11 @@ impl State {
                 Outcome::Refused,
                 "not sent, since Auto Scaling is terminating this instance".into(),
             ),
-            Status::Success => match self.ledger.damaged_record(|key| self.bears_on_success(key)) {
+            Status::Success => match self
+                .records
+                .ledger
+                .damaged_record(|key| self.bears_on_success(key))
+            {
                 Some(damage) => (Outcome::Withheld, damage),
                 None => return false,
             },
@@ -212,62 +215,62 @@ impl State {
 
     /// Writes the failure tag if one is due, after which the verdict is confirmed again. Otherwise
     /// it records the attempts in the state store.
-    fn tag_or_record(&mut self, status: Status, round: Round) {
-        let is_real = !self.plan.dry_run && !round.resolved.is_empty();
+    fn tag_or_record(&mut self, status: Status, recipients: Round) {
+        let is_real = !self.plan.dry_run && !recipients.resolved.is_empty();
         if is_real && status == Status::Failure && self.plan.has_failure_tag && !self.is_tagged {
             self.is_tagged = true;
             self.actions.push(Action::WriteTag {
                 reason: self.signal(status).reason,
             });
-            return self.enter(Phase::Tagging);
+            return self.enter_step(AttemptStep::Tagging);
         }
         if is_real {
-            let changes = round
+            let changes = recipients
                 .resolved
                 .iter()
-                .flat_map(|(_, address)| self.ledger.begin_attempt(address, status))
+                .flat_map(|(_, address)| self.records.ledger.begin_attempt(address, status))
                 .collect();
             self.write_state(changes);
         }
-        self.enter(Phase::Recording(round));
+        self.enter_step(AttemptStep::Recording(recipients));
     }
 
     /// Removes the records of attempts that will not be made after all.
-    pub fn abandon_recording(&mut self) {
-        if let Phase::Recording(round) = self.phase.clone() {
-            let changes = round
+    pub(super) fn abandon_recording(&mut self) {
+        if let Some(AttemptStep::Recording(recipients)) = self.step().cloned() {
+            let changes = recipients
                 .resolved
                 .iter()
-                .flat_map(|(_, address)| self.ledger.cancel_attempt(&address.key))
+                .flat_map(|(_, address)| self.records.ledger.cancel_attempt(&address.key))
                 .collect();
             self.write_state(changes);
-            self.enter(Phase::Confirming);
+            self.enter_step(AttemptStep::Confirming);
         }
     }
 
-    /// Sends to the round's targets, once the attempts have been recorded.
-    pub fn send(&mut self, status: Status, round: Round) -> bool {
-        if self.writes_due > 0 {
+    /// Sends to the attempt's targets, once the attempts have been recorded.
+    pub(super) fn send(&mut self, status: Status, recipients: Round) -> bool {
+        if self.records.writes_due > 0 {
             return false;
         }
         // The checks' own looks may have brought news of the quorum since the last check.
-        if status == Status::Failure && self.quorum.objection(&self.ledger).is_some() {
+        if status == Status::Failure && self.quorum.objection(&self.records.ledger).is_some() {
             self.abandon_recording();
             return true;
         }
         self.wait.confirmed_at = None;
-        self.enter(Phase::Sending {
-            replies_due: round.resolved.len(),
+        self.enter_step(AttemptStep::Sending {
+            replies_due: recipients.resolved.len(),
         });
-        for target in round.unresolved {
+        for target in recipients.unresolved {
             if let Some(error) = self.wait.delivery.resolve_error(target).cloned() {
                 self.fail_attempt(target, status, error);
             }
         }
-        for (target, address) in round.resolved {
+        for (target, address) in recipients.resolved {
             self.wait.delivery.begin_attempt(target, self.now);
             if status == Status::Failure {
-                self.warn(self.ledger.earlier_success(&address.key));
+                self.warn(self.records.ledger.earlier_success(&address.key));
             }
             let signal = self.signal(status);
             self.actions.push(if self.plan.dry_run {
@@ -287,7 +290,7 @@ impl State {
         true
     }
 
-    pub fn take_reply(&mut self, target: usize, result: Result<Receipt, DeliveryError>) {
+    pub(super) fn take_reply(&mut self, target: usize, result: Result<Receipt, DeliveryError>) {
         let Some(status) = self.count_reply() else {
             return;
         };
@@ -299,7 +302,7 @@ impl State {
             // The instance is still pending because of another hook.
             Err(error)
                 if error.class == RetryClass::TooEarly
-                    && self.ledger.succeeded_in_this_boot(&address.key) =>
+                    && self.records.ledger.succeeded_in_this_boot(&address.key) =>
             {
                 Ok(Receipt::NotWaiting(
                     "it was completed earlier in this boot".into(),
@@ -307,11 +310,14 @@ impl State {
             }
             other => other,
         };
-        let is_repeated_success =
-            status == Status::Success && self.ledger.earlier_success(&address.key).is_some();
+        let is_repeated_success = status == Status::Success
+            && self.records.ledger.earlier_success(&address.key).is_some();
         match result {
             Ok(receipt) => {
-                let (status, changes) = self.ledger.settle(address, traits, status, &receipt);
+                let (status, changes) = self
+                    .records
+                    .ledger
+                    .settle(address, traits, status, &receipt);
                 let (outcome, detail) = match receipt {
                     Receipt::Accepted => (Outcome::Accepted, String::new()),
                     Receipt::Duplicate(words) => (Outcome::Accepted, words),
@@ -326,14 +332,21 @@ impl State {
                 self.write_state(changes);
             }
             Err(error) => {
-                let changes = self.ledger.end_attempt(&address.key, status, error.arrival);
+                let changes = self
+                    .records
+                    .ledger
+                    .end_attempt(&address.key, status, error.arrival);
                 self.write_state(changes);
                 self.fail_attempt(target, status, error);
             }
         }
     }
 
-    pub fn take_description(&mut self, target: usize, result: Result<String, DeliveryError>) {
+    pub(super) fn take_description(
+        &mut self,
+        target: usize,
+        result: Result<String, DeliveryError>,
+    ) {
         let Some(status) = self.count_reply() else {
             return;
         };
@@ -346,18 +359,22 @@ impl State {
         }
     }
 
-    /// Counts one reply of the round. Returns the status that was sent, or `None` outside a round.
+    /// Counts one reply of the attempt. Returns the status that was sent, or `None` outside an attempt.
     fn count_reply(&mut self) -> Option<Status> {
-        let Phase::Sending { replies_due } = &mut self.phase else {
+        let Phase::Attempting {
+            step: AttemptStep::Sending { replies_due },
+            ..
+        } = &mut self.phase
+        else {
             return None;
         };
         *replies_due = replies_due.saturating_sub(1);
-        Some(self.ruling.as_ref()?.status())
+        Some(self.current.as_ref()?.status())
     }
 
-    /// Every reply of the round is in.
-    pub fn finish_sending(&mut self) -> bool {
-        if let Some(reason) = self.ledger.final_failure(std::iter::empty()) {
+    /// Every reply of the attempt is in.
+    pub(super) fn finish_sending(&mut self) -> bool {
+        if let Some(reason) = self.records.ledger.final_failure(std::iter::empty()) {
             self.fail_for_good("record", reason);
         }
         self.back_off(Duration::ZERO);
@@ -379,24 +396,31 @@ impl State {
         }
     }
 
-    /// Ends the round. The next begins when a target is due, and no sooner than after `pause`.
-    pub fn back_off(&mut self, pause: Duration) {
+    /// Ends the attempt. The next begins when a target is due, and no sooner than after `pause`.
+    pub(super) fn back_off(&mut self, pause: Duration) {
         self.enter(Phase::BackingOff {
             until: self.now + pause,
         });
     }
 
-    fn next_round(&self, status: Status) -> Round {
+    fn attempted_targets(&self) -> &[usize] {
+        match &self.phase {
+            Phase::Attempting { targets, .. } => targets,
+            _ => &[],
+        }
+    }
+
+    fn recipients(&self, status: Status) -> Round {
         self.wait
             .delivery
-            .round(status, &self.wait.prepared, &self.ledger)
+            .round(status, self.attempted_targets(), &self.records.ledger)
     }
 
     fn signal(&self, status: Status) -> Signal {
         let reason = self
-            .ruling
+            .current
             .as_ref()
-            .map(|ruling| Report::awaited_in_public(&ruling.checks))
+            .map(|current| Report::awaited_in_public(&current.checks))
             .unwrap_or_default();
         Signal {
             status,

@@ -6,20 +6,20 @@
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Question {
-    /// When the question that is still open was asked.
+pub(super) struct RepeatedRequest {
+    /// When the request that is still open was asked.
     open_since: Option<Duration>,
-    /// When the most recently answered question was asked.
+    /// When the most recently answered request was asked.
     answered: Option<Duration>,
-    /// When the next periodic question is due.
+    /// When the next periodic request is due.
     due: Option<Duration>,
 }
 
-impl Question {
-    pub fn due_at(moment: Duration) -> Question {
-        Question {
+impl RepeatedRequest {
+    pub fn due_at(moment: Duration) -> RepeatedRequest {
+        RepeatedRequest {
             due: Some(moment),
-            ..Question::default()
+            ..RepeatedRequest::default()
         }
     }
 
@@ -27,7 +27,7 @@ impl Question {
         self.open_since.is_some()
     }
 
-    /// Whether the last answer is to a question that was asked at `moment` or later.
+    /// Whether the last answer is to a request that was asked at `moment` or later.
     pub fn is_answered_since(&self, moment: Duration) -> bool {
         self.answered.is_some_and(|asked| asked >= moment)
     }
@@ -42,7 +42,7 @@ impl Question {
         self.due.is_some_and(|due| due <= now) && self.ask(now)
     }
 
-    /// Returns true if the caller is to ask now, because no question is open.
+    /// Returns true if the caller is to ask now, because no request is open.
     pub fn ask(&mut self, now: Duration) -> bool {
         if self.is_open() {
             return false;
@@ -52,7 +52,7 @@ impl Question {
         true
     }
 
-    /// Marks the open question as answered, and schedules the next one if a time is given.
+    /// Marks the open request as answered, and schedules the next one if a time is given.
     pub fn answer(&mut self, ask_again_at: Option<Duration>) {
         (self.answered, self.due) = (self.open_since.take(), ask_again_at);
     }
