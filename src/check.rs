@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use aws::{Aws, Permission};
 use base::wait::CheckInfo;
-use base::{Context, Finality, Finding, Steadiness};
+use base::{Context, Finding, Permanence, WindowStart};
 use checks::{cloud_init, command, file, http, kube_node, script, target_group, tcp, unit};
 use futures_util::future::LocalBoxFuture;
 use host::probe::Probe;
 use host::watchers::{Clock, Watchers};
 
 #[derive(Clone, Debug)]
-pub enum Spec {
+pub enum CheckKind {
     Unit(unit::UnitSpec),
     Etcd(etcd::EtcdSpec),
     KubeNode(kube_node::KubeNodeSpec),
@@ -34,11 +34,11 @@ pub struct CheckSpec {
     /// `kind:subject`, unique within a plan.
     pub name: String,
     pub advisory: bool,
-    pub spec: Spec,
+    pub spec: CheckKind,
 }
 
 impl CheckSpec {
-    pub fn deciding(name: impl Into<String>, spec: Spec) -> CheckSpec {
+    pub fn deciding(name: impl Into<String>, spec: CheckKind) -> CheckSpec {
         CheckSpec {
             name: name.into(),
             advisory: false,
@@ -54,83 +54,83 @@ pub struct ProbeContext {
     pub stable_for: Duration,
 }
 
-impl Spec {
+impl CheckKind {
     pub fn probe(&self, context: &ProbeContext) -> Box<dyn Probe> {
         let lost = |reason| {
             Box::new(Fixed(
-                Finding::broken(reason).with_finality(Finality::Final),
+                Finding::broken(reason).with_permanence(Permanence::Permanent),
             ))
         };
         match self.clone() {
-            Spec::Unit(spec) => Box::new(unit::UnitProbe::new(
+            CheckKind::Unit(spec) => Box::new(unit::UnitProbe::new(
                 spec,
                 context.systemd.clone(),
                 context.stable_for,
             )),
-            Spec::Etcd(spec) if spec.discovers => {
+            CheckKind::Etcd(spec) if spec.discovers => {
                 Box::new(etcd::DiscoveringProbe::new(spec, context.aws.clone()))
             }
-            Spec::Etcd(spec) => Box::new(etcd::EtcdProbe::new(spec, context.aws.clone())),
-            Spec::KubeNode(spec) => Box::new(kube_node::KubeNodeProbe::new(spec)),
-            Spec::Http(spec) => Box::new(spec),
-            Spec::Tcp(spec) => Box::new(tcp::TcpProbe::new(spec)),
-            Spec::File(spec) => Box::new(file::FileProbe::new(spec)),
-            Spec::Command(spec) => Box::new(spec),
-            Spec::TargetGroup(spec) => Box::new(target_group::TargetGroupProbe::new(
+            CheckKind::Etcd(spec) => Box::new(etcd::EtcdProbe::new(spec, context.aws.clone())),
+            CheckKind::KubeNode(spec) => Box::new(kube_node::KubeNodeProbe::new(spec)),
+            CheckKind::Http(spec) => Box::new(spec),
+            CheckKind::Tcp(spec) => Box::new(tcp::TcpProbe::new(spec)),
+            CheckKind::File(spec) => Box::new(file::FileProbe::new(spec)),
+            CheckKind::Command(spec) => Box::new(spec),
+            CheckKind::TargetGroup(spec) => Box::new(target_group::TargetGroupProbe::new(
                 spec,
                 context.aws.clone(),
             )),
-            Spec::CloudInit(spec) => Box::new(cloud_init::CloudInitProbe::new(
+            CheckKind::CloudInit(spec) => Box::new(cloud_init::CloudInitProbe::new(
                 spec,
                 context.systemd.clone(),
             )),
-            Spec::Script(spec) => Box::new(spec),
-            Spec::ExitCode(0) => Box::new(Fixed(
-                Finding::ready("the script exited 0").steady(Steadiness::Settled),
+            CheckKind::Script(spec) => Box::new(spec),
+            CheckKind::ExitCode(0) => Box::new(Fixed(
+                Finding::ready("the script exited 0").steady(WindowStart::Settled),
             )),
-            Spec::ExitCode(code) => lost(format!("the script exited {code}")),
-            Spec::Unloadable(cause) => lost(cause),
+            CheckKind::ExitCode(code) => lost(format!("the script exited {code}")),
+            CheckKind::Unloadable(cause) => lost(cause),
         }
     }
 
     /// Whether it stands for user data, which must have ended before the instance enters a warm pool.
     pub fn is_user_data(&self) -> bool {
         match self {
-            Spec::CloudInit(_) | Spec::Script(_) | Spec::ExitCode(_) => true,
-            Spec::Unit(unit) => unit.names_user_data(),
+            CheckKind::CloudInit(_) | CheckKind::Script(_) | CheckKind::ExitCode(_) => true,
+            CheckKind::Unit(unit) => unit.names_user_data(),
             _ => false,
         }
     }
 
     /// Whether it is a script's own result.
     pub fn is_handed_over(&self) -> bool {
-        matches!(self, Spec::Script(_) | Spec::ExitCode(_))
+        matches!(self, CheckKind::Script(_) | CheckKind::ExitCode(_))
     }
 
     /// Whether it checks something only if that is found on this host.
     pub fn discovers(&self) -> bool {
         match self {
-            Spec::Etcd(spec) => spec.discovers,
-            Spec::KubeNode(spec) => spec.discovers,
+            CheckKind::Etcd(spec) => spec.discovers,
+            CheckKind::KubeNode(spec) => spec.discovers,
             _ => false,
         }
     }
 
-    /// The IAM actions that its looks need.
+    /// The IAM actions that its polls need.
     pub fn permissions(&self) -> Vec<Permission> {
         match self {
-            Spec::Etcd(spec) => spec.permissions(),
-            Spec::TargetGroup(spec) => spec.permissions(),
-            Spec::Unit(_)
-            | Spec::KubeNode(_)
-            | Spec::Http(_)
-            | Spec::Tcp(_)
-            | Spec::File(_)
-            | Spec::Command(_)
-            | Spec::CloudInit(_)
-            | Spec::Script(_)
-            | Spec::ExitCode(_)
-            | Spec::Unloadable(_) => Vec::new(),
+            CheckKind::Etcd(spec) => spec.permissions(),
+            CheckKind::TargetGroup(spec) => spec.permissions(),
+            CheckKind::Unit(_)
+            | CheckKind::KubeNode(_)
+            | CheckKind::Http(_)
+            | CheckKind::Tcp(_)
+            | CheckKind::File(_)
+            | CheckKind::Command(_)
+            | CheckKind::CloudInit(_)
+            | CheckKind::Script(_)
+            | CheckKind::ExitCode(_)
+            | CheckKind::Unloadable(_) => Vec::new(),
         }
     }
 }
@@ -138,8 +138,8 @@ impl Spec {
 /// Without checks of units or cloud-init no bus is needed: then there are no jobs, and the system is not stopping.
 pub fn context_probe(checks: &[CheckSpec], context: &ProbeContext) -> Box<dyn Probe<Context>> {
     let needs_bus = |check: &CheckSpec| match &check.spec {
-        Spec::Unit(_) => true,
-        Spec::CloudInit(spec) => spec.demand == cloud_init::Demand::Success,
+        CheckKind::Unit(_) => true,
+        CheckKind::CloudInit(spec) => spec.requirement == cloud_init::Requirement::Success,
         _ => false,
     };
     let probe: Box<dyn Probe<Context>> = if checks.iter().any(needs_bus) {
@@ -148,7 +148,7 @@ pub fn context_probe(checks: &[CheckSpec], context: &ProbeContext) -> Box<dyn Pr
         Box::new(Fixed(Context::default()))
     };
     let script = checks.iter().find_map(|check| match &check.spec {
-        Spec::Script(script) => Some(script.clone()),
+        CheckKind::Script(script) => Some(script.clone()),
         _ => None,
     });
     match script {
@@ -164,7 +164,7 @@ pub fn context_probe(checks: &[CheckSpec], context: &ProbeContext) -> Box<dyn Pr
 struct Fixed<T>(T);
 
 impl<T: Clone> Probe<T> for Fixed<T> {
-    fn look(&mut self) -> LocalBoxFuture<'_, T> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, T> {
         Box::pin(std::future::ready(self.0.clone()))
     }
 
@@ -180,7 +180,7 @@ pub fn info(check: &CheckSpec) -> CheckInfo {
     }
 }
 
-/// Starts looking. The first looks count as begun at `start`.
+/// Starts polling. The first polls count as begun at `start`.
 pub fn start_polling(
     checks: &[CheckSpec],
     context: &ProbeContext,

@@ -43,15 +43,15 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let folder = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual FOLDER")?);
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("cfn-ready.1"), page(&native::command()))?;
+    let directory = PathBuf::from(std::env::args_os().nth(1).ok_or("usage: manual FOLDER")?);
+    fs::create_dir_all(&directory)?;
+    fs::write(directory.join("cfn-ready.1"), page(&native::command()))?;
     let mut command = native::command().mut_subcommands(|command| command.mut_args(with_hint));
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-        clap_complete::generate_to(shell, &mut command, "cfn-ready", &folder)?;
+        clap_complete::generate_to(shell, &mut command, "cfn-ready", &directory)?;
     }
     // For a program with a hyphen in its name, clap_complete spells its `case` labels in two ways, and none matches.
-    let bash = folder.join("cfn-ready.bash");
+    let bash = directory.join("cfn-ready.bash");
     Ok(fs::write(
         &bash,
         fs::read_to_string(&bash)?.replace("cfn__subcmd__ready", "cfn__ready"),
@@ -154,12 +154,12 @@ fn section(page: &mut Roff, command: &Command) {
                 .into_iter()
                 .flat_map(|value| [roman(" "), italic(value)]),
         );
-        let demand = if flag.is_required_set() {
+        let requirement = if flag.is_required_set() {
             " (required)"
         } else {
             ""
         };
-        entry(page, term, &(plain(flag.get_help()) + demand));
+        entry(page, term, &(plain(flag.get_help()) + requirement));
     }
     // clap does not parse this command's options.
     let notes = if command.get_name() == "signal" {

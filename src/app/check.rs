@@ -10,13 +10,13 @@ use host::watchers::Clock;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{Loaded, aws_for};
-use super::progress::{Progress, STOPPING, misuse};
+use super::progress::{Progress, STOPPING, usage_error};
 use super::{exit, log};
 use crate::check::{self, ProbeContext};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::config::Plan;
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     // Until the signal handlers are in place, SIGTERM ends a read that hangs.
     let loaded = Loaded::first(request).await;
     let mut interrupt = Interrupt::listen();
@@ -37,7 +37,7 @@ pub async fn main(request: &Request) -> u8 {
         plan.timing.timeout,
     );
     let ending = interrupt.or(wait(&plan, &mut decision, clock)).await;
-    let (mut checks, elapsed) = (decision.standings(), clock.now());
+    let (mut checks, elapsed) = (decision.results(), clock.now());
     checks.retain(|check| {
         let is_unasked = plan
             .unasked
@@ -47,7 +47,7 @@ pub async fn main(request: &Request) -> u8 {
     });
     let (verdict, cut_short) = match ending {
         Some(Ending::Verdict(verdict)) => (verdict, None),
-        Some(Ending::Misuse) => return exit::with_errors(request, &misuse(&checks)),
+        Some(Ending::UsageError) => return exit::with_errors(request, &usage_error(&checks)),
         Some(Ending::Stopping) => (Verdict::Unknown, Some(STOPPING)),
         None => (Verdict::Unknown, Some(INTERRUPTED)),
     };
@@ -78,21 +78,21 @@ async fn wait(plan: &Plan, decision: &mut Decision, clock: Clock) -> Ending {
     let mut watchers = check::start_polling(&plan.checks, &context, clock, Duration::ZERO);
     let mut progress = Progress::new();
     loop {
-        let agenda = match decision.step() {
+        let next_polls = match decision.step() {
             Step::Finish(ending) => return ending,
-            Step::Wait(agenda) => agenda,
+            Step::Wait(next_polls) => next_polls,
         };
-        watchers.look_now(&agenda);
-        let news = tokio::select! {
-            news = watchers.news() => news,
-            () = clock.sleep_until(agenda.until) => Vec::new(),
+        watchers.poll_now(&next_polls);
+        let change = tokio::select! {
+            change = watchers.change() => change,
+            () = clock.sleep_until(next_polls.until) => Vec::new(),
             () = progress.tick() => {
-                progress.show(&decision.standings(), clock.now(), plan.timing.timeout);
+                progress.show(&decision.results(), clock.now(), plan.timing.timeout);
                 Vec::new()
             }
         };
         decision.advance(clock.now());
-        for change in news
+        for change in change
             .into_iter()
             .filter_map(|observation| decision.observe(observation))
         {

@@ -5,9 +5,9 @@ use base::text::printable;
 
 use super::loaded::Loaded;
 use super::{console, exit};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     let loaded = Loaded::first(request).await;
     loaded
         .warnings

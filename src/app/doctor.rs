@@ -1,6 +1,6 @@
 //! `doctor`: would `run` work here? It takes `run`'s flags, asks only what changes nothing, and sends no signal.
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::text::count;
 use base::{Diagnosis, Format, Grade};
 use tokio::time::Instant;
@@ -9,12 +9,12 @@ use tracing::level_filters::LevelFilter;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{Loaded, NO_CHECKS, aws_for};
 use super::{console, exit, log, template};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::config::Plan;
 use crate::diagnose;
 use crate::report::{diagnoses_as_report, diagnoses_as_text, render_with};
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     let began = Instant::now();
     log::start_at(LevelFilter::ERROR, request.verbose);
     if let Some(file) = &request.template {
@@ -58,7 +58,7 @@ struct Needs {
 }
 
 fn finish(
-    request: &Request,
+    request: &CommandLine,
     diagnoses: &[Diagnosis],
     Needs { policy, role }: Needs,
     began: Instant,
@@ -126,7 +126,7 @@ fn configuration(
                 count(plan.checks.len(), "check"),
                 count(plan.delivery.targets.len(), "target"),
             );
-            let mut timeout = show(plan.timing.timeout);
+            let mut timeout = format_duration(plan.timing.timeout);
             if plan.follows_stack() {
                 timeout += " unless the stack sets another";
             }

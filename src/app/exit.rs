@@ -7,8 +7,8 @@ use host::files::write_atomically;
 use host::{blocking, describe};
 
 use super::console;
-use crate::cli::native::{Request, Verb};
-use crate::report::{self, NAGIOS_UNKNOWN, Question, Style, nagios_code};
+use crate::cli::native::{CommandLine, Verb};
+use crate::report::{self, Headline, NAGIOS_UNKNOWN, Style, nagios_code};
 
 pub const YES: u8 = 0;
 pub const NO: u8 = 1;
@@ -40,7 +40,7 @@ pub fn code_of(report: &Report) -> u8 {
     }
 }
 
-pub fn style(request: &Request) -> Style {
+pub fn style(request: &CommandLine) -> Style {
     if request.output.is_some() {
         Style::default()
     } else {
@@ -49,19 +49,19 @@ pub fn style(request: &Request) -> Style {
 }
 
 /// Writes the report in the format that was asked for. `code` is the exit code in all formats but Nagios's.
-pub fn with_report(request: &Request, report: &Report, code: u8) -> u8 {
-    let question = if matches!(
+pub fn with_report(request: &CommandLine, report: &Report, code: u8) -> u8 {
+    let headline = if matches!(
         request.verb,
         Verb::Gate | Verb::Lock | Verb::Unlock | Verb::Leave
     ) {
-        Question::MayGo
+        Headline::MayGo
     } else {
-        Question::IsReady
+        Headline::IsReady
     };
     let text = report::render(
         report,
         request.format,
-        question,
+        headline,
         style(request),
         SystemTime::now(),
     );
@@ -77,7 +77,7 @@ pub fn with_report(request: &Request, report: &Report, code: u8) -> u8 {
 }
 
 /// Writes the text to stdout or to `--output`. Returns `code`, unless the file cannot be written.
-pub fn with_text(request: &Request, text: &str, code: u8) -> u8 {
+pub fn with_text(request: &CommandLine, text: &str, code: u8) -> u8 {
     let Some(path) = &request.output else {
         console::print(text);
         return code;
@@ -92,7 +92,7 @@ pub fn with_text(request: &Request, text: &str, code: u8) -> u8 {
         path.display(),
         describe(&error)
     ));
-    // `run` keeps its code, since the signal's fate matters more than a lost report.
+    // `run` keeps its code, since the signal's outcome matters more than a lost report.
     match request.format {
         _ if matches!(request.verb, Verb::Run | Verb::Leave) => code,
         Format::Nagios => NAGIOS_UNKNOWN,
@@ -101,7 +101,7 @@ pub fn with_text(request: &Request, text: &str, code: u8) -> u8 {
 }
 
 /// Bad flags or configuration. Monitoring gets a report too, since it would otherwise go on showing the last one.
-pub fn with_errors(request: &Request, errors: &[impl ToString]) -> u8 {
+pub fn with_errors(request: &CommandLine, errors: &[impl ToString]) -> u8 {
     errors
         .iter()
         .for_each(|error| console::error(&error.to_string()));

@@ -7,11 +7,11 @@ use tracing::level_filters::LevelFilter;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::{console, exit, log};
-use crate::cli::explain::Options;
+use crate::cli::explain::ExplainOptions;
 use crate::diagnose;
 use crate::report::{explanation_as_json, explanation_as_text};
 
-pub async fn main(options: &Options) -> u8 {
+pub async fn main(options: &ExplainOptions) -> u8 {
     log::start_at(LevelFilter::ERROR, options.verbose);
     let code = Interrupt::listen().or(explain(options)).await;
     code.unwrap_or_else(|| {
@@ -20,7 +20,7 @@ pub async fn main(options: &Options) -> u8 {
     })
 }
 
-async fn explain(options: &Options) -> u8 {
+async fn explain(options: &ExplainOptions) -> u8 {
     let region = options.region.as_deref().or(region_of_arn(&options.stack));
     let api = Api::new(AwsSettings {
         region: region.map(String::from),

@@ -10,9 +10,9 @@ use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     let mut interrupt = Interrupt::listen();
     let (plan, warnings) = match load_plan(request, &mut interrupt).await {
         Ok(loaded) => loaded,

@@ -10,7 +10,7 @@ use host::{blocking, describe, variable};
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::{console, exit};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::config::{self, ConfigError, File, Plan, Settings, Source};
 
 /// The texts of the files. Only [`Loaded::read`] touches the file system, so only it can hang.
@@ -25,7 +25,7 @@ pub struct Loaded {
 impl Loaded {
     /// Reads the files. A pipe can be read only once, so its text is taken from the `earlier`
     /// reading.
-    pub fn read(request: &Request, earlier: Option<&Loaded>) -> Loaded {
+    pub fn read(request: &CommandLine, earlier: Option<&Loaded>) -> Loaded {
         let search = if request.config.is_empty() {
             Search::standard()
         } else {
@@ -46,8 +46,8 @@ impl Loaded {
                 text: known.map_or_else(fresh, |file| file.text.clone()),
             }
         };
-        let unlisted = search.unlisted.iter().map(|(folder, cause)| File {
-            path: folder.as_path().into(),
+        let unlisted = search.unlisted.iter().map(|(directory, cause)| File {
+            path: directory.as_path().into(),
             text: Err(format!("cannot list it: {cause}")),
         });
         let stray = |path: &PathBuf| {
@@ -70,7 +70,10 @@ impl Loaded {
     }
 
     /// Reads the files on a thread and under a time limit, since they may be on a mount that hangs.
-    pub async fn read_in_time(request: &Request, earlier: Option<Loaded>) -> io::Result<Loaded> {
+    pub async fn read_in_time(
+        request: &CommandLine,
+        earlier: Option<Loaded>,
+    ) -> io::Result<Loaded> {
         let request = request.clone();
         // The path is only a label, which keeps a second read from starting while one hangs.
         blocking::with_path(Path::new("the configuration"), move |_| {
@@ -80,12 +83,12 @@ impl Loaded {
     }
 
     /// A command's first reading. One that times out counts as a file that does not load.
-    pub async fn first(request: &Request) -> Loaded {
+    pub async fn first(request: &CommandLine) -> Loaded {
         let loaded = Loaded::read_in_time(request, None).await;
         loaded.unwrap_or_else(|error| Loaded::unreadable(request, &describe(&error)))
     }
 
-    fn unreadable(request: &Request, cause: &str) -> Loaded {
+    fn unreadable(request: &CommandLine, cause: &str) -> Loaded {
         let path = request
             .config
             .first()
@@ -102,7 +105,7 @@ impl Loaded {
     }
 
     /// The merged settings. With errors, they hold only what could be rescued.
-    pub fn settings(&self, request: &Request) -> (Settings, Vec<ConfigError>) {
+    pub fn settings(&self, request: &CommandLine) -> (Settings, Vec<ConfigError>) {
         let (settings, errors) = config::merge(&variable, &self.files, &request.flags);
         let Some(missing) = &self.missing else {
             return (settings, errors);
@@ -111,7 +114,7 @@ impl Loaded {
         (settings, vec![Source::Flag("config").error(cause)])
     }
 
-    pub fn plan(&self, request: &Request) -> Result<Plan, Vec<ConfigError>> {
+    pub fn plan(&self, request: &CommandLine) -> Result<Plan, Vec<ConfigError>> {
         match self.settings(request) {
             (settings, errors) if errors.is_empty() => {
                 Plan::new(&settings, request.verb.purpose()).map_err(|error| vec![error])
@@ -124,7 +127,7 @@ impl Loaded {
 /// How `lock`, `unlock`, `leave` and `join` begin. Returns the plan and the warnings about the
 /// files. The error is the exit code, and its cause has been printed.
 pub async fn load_plan(
-    request: &Request,
+    request: &CommandLine,
     interrupt: &mut Interrupt,
 ) -> Result<(Plan, Vec<String>), u8> {
     let Some(loaded) = interrupt.or(Loaded::first(request)).await else {
@@ -153,7 +156,7 @@ pub const NO_CHECKS: &str = "no check is configured that decides, so nothing is 
                              another check, or write /etc/cfn-ready/config.toml";
 
 impl Loaded {
-    pub fn run_config(&self, request: &Request) -> RunConfig {
+    pub fn run_config(&self, request: &CommandLine) -> RunConfig {
         let errors = match self.plan(request) {
             Ok(plan) if plan.decides() => return RunConfig::Usable(plan),
             Ok(_) => return RunConfig::Empty(vec![NO_CHECKS.into()]),

@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::{CheckReport, Finding, Format, Timing, Verdict};
 use etcd::client::lock::LockStage;
 use etcd::lock::{
@@ -21,9 +21,9 @@ use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
-use crate::cli::native::{Request, Verb};
+use crate::cli::native::{CommandLine, Verb};
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     let mut interrupt = Interrupt::listen();
     let (plan, mut warnings) = match load_plan(request, &mut interrupt).await {
         Ok(loaded) => loaded,
@@ -79,7 +79,7 @@ enum CommandError {
     Failed(ExitStatus),
     #[error("cannot be awaited: {}", describe(.0))]
     NotAwaited(io::Error),
-    #[error("did not finish within {}", show(*.0))]
+    #[error("did not finish within {}", format_duration(*.0))]
     TimedOut(Duration),
 }
 
@@ -105,7 +105,7 @@ impl LockCommand<'_> {
         self.decide(&mut release).await
     }
 
-    async fn lock(&mut self, request: &Request) -> Result<Verdict, LockUsageError> {
+    async fn lock(&mut self, request: &CommandLine) -> Result<Verdict, LockUsageError> {
         // Anyone who can read the key sees the reason, and a command's arguments may be secret.
         let program = request.command.first().map(|word| word.to_string_lossy());
         let reason = self.spec.reason.clone().unwrap_or(match &program {

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 use host::variable;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -24,7 +24,7 @@ pub(crate) fn start(level: LevelFilter) {
     });
     let lines = tracing_subscriber::fmt::layer()
         .fmt_fields(debug_fn(|line, _, value| {
-            line.write_str(&cut(&printable(&format!("{value:?}")), 4000))
+            line.write_str(&truncate(&printable(&format!("{value:?}")), 4000))
         }))
         .event_format(LineFormat {
             to_journal: stderr_is_journal(),
@@ -43,7 +43,7 @@ pub(crate) fn start_at(usual: LevelFilter, is_verbose: bool) {
     });
 }
 
-/// The log of a command that ends with a report. After one look, or under a live view, a log would
+/// The log of a command that ends with a report. After one poll, or under a live view, a log would
 /// only repeat that.
 pub(crate) fn start_for_wait(is_verbose: bool, timeout: std::time::Duration) {
     let is_redundant = timeout.is_zero() || console::live_style().is_some();

@@ -36,7 +36,7 @@ const SHORT_DRAIN: Duration = Duration::from_secs(4);
 /// The same for commands whose output may go to a pager.
 const LONG_DRAIN: Duration = Duration::from_secs(3600);
 /// Each check on a hung file system keeps a thread, and name lookups must still get one.
-const MOST_THREADS: usize = 6000;
+const MAX_THREADS: usize = 6000;
 
 /// Carries out a command line, and returns the exit code.
 pub fn main(arguments: Vec<OsString>) -> u8 {
@@ -65,7 +65,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 fn carry_out(invocation: &Invocation) -> u8 {
     let runtime = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .max_blocking_threads(MOST_THREADS)
+        .max_blocking_threads(MAX_THREADS)
         .build()
     {
         Ok(runtime) => runtime,

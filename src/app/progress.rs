@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use base::duration::show;
-use base::{CheckReport, Finality, Report};
+use base::duration::format_duration;
+use base::{CheckReport, Permanence, Report};
 use host::{notify, variable};
 use tokio::time::{Instant, sleep_until};
 
@@ -45,18 +45,18 @@ impl Progress {
         }
         notify::status(&format!(
             "waiting ({} of {}) for {}",
-            show(elapsed),
-            show(timeout),
+            format_duration(elapsed),
+            format_duration(timeout),
             Report::awaited(checks)
         ));
     }
 }
 
 /// Why the flags do not fit this host.
-pub fn misuse(checks: &[CheckReport]) -> Vec<String> {
+pub fn usage_error(checks: &[CheckReport]) -> Vec<String> {
     let misfit = checks
         .iter()
-        .find(|check| check.finding.finality == Finality::Misuse);
+        .find(|check| check.finding.permanence == Permanence::UsageError);
     misfit
         .map(|check| check.finding.reason.clone())
         .into_iter()

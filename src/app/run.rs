@@ -13,9 +13,9 @@ use tracing::level_filters::LevelFilter;
 
 use super::interrupt::{INTERRUPTED, Interrupt, was_terminated};
 use super::loaded::{Loaded, RunConfig};
-use super::progress::{Progress, STOPPING, misuse};
+use super::progress::{Progress, STOPPING, usage_error};
 use super::{console, exit, log, user_data};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::config::Plan;
 use crate::run::{Driver, End, Event, Reloaded, ScriptProgress, Summary, Supervision};
 
@@ -23,15 +23,15 @@ use crate::run::{Driver, End, Event, Reloaded, ScriptProgress, Summary, Supervis
 pub(super) enum Stop {
     Interrupted,
     /// The flags or the configuration are wrong. Holds the errors.
-    Misuse(Vec<String>),
+    UsageError(Vec<String>),
 }
 
-pub async fn main(request: &Request) -> u8 {
+pub async fn main(request: &CommandLine) -> u8 {
     log::start_at(LevelFilter::INFO, request.verbose);
     let supervision = Supervision::resume().await;
     let code = match wait_and_signal(request, supervision.clone()).await {
         Ok((report, code)) => exit::with_report(request, &report, code),
-        Err(Stop::Misuse(errors)) => exit::with_errors(request, &errors),
+        Err(Stop::UsageError(errors)) => exit::with_errors(request, &errors),
         Err(Stop::Interrupted) => {
             console::error(INTERRUPTED);
             exit::UNKNOWN
@@ -53,7 +53,7 @@ pub async fn main(request: &Request) -> u8 {
 
 /// All of `run` but printing the report. Also returns the exit code.
 pub(super) async fn wait_and_signal(
-    request: &Request,
+    request: &CommandLine,
     supervision: Supervision,
 ) -> Result<(Report, u8), Stop> {
     let mut interrupt = Interrupt::listen();
@@ -70,7 +70,7 @@ pub(super) async fn wait_and_signal(
         RunConfig::Broken { errors, .. }
         | RunConfig::Empty(errors)
         | RunConfig::Invalid(errors) => {
-            return Err(Stop::Misuse(errors));
+            return Err(Stop::UsageError(errors));
         }
     };
     let files = Rc::new(Files {
@@ -99,9 +99,9 @@ pub(super) async fn wait_and_signal(
         .warnings
         .splice(..0, files.last.borrow().warnings.clone());
     let code = match end {
-        End::Misuse => return Err(Stop::Misuse(misuse(&report.checks))),
+        End::UsageError => return Err(Stop::UsageError(usage_error(&report.checks))),
         End::Interrupted | End::Stopping => {
-            user_data::look_once_more(&driver).await;
+            user_data::poll_once_more(&driver).await;
             let cause = if end == End::Stopping {
                 STOPPING
             } else {
@@ -128,7 +128,7 @@ pub(super) async fn wait_and_signal(
 /// Drives the machine while the command after `--` runs.
 async fn drive_beside(
     script: &ScriptSpec,
-    request: &Request,
+    request: &CommandLine,
     supervision: &Supervision,
     driver: &mut Driver,
     interrupt: &mut Interrupt,
@@ -151,7 +151,7 @@ async fn drive_beside(
             summary = drive(driver, interrupt) => summary,
         };
         // An early end is no reason to cut an installation short.
-        if matches!(summary.end, End::Signalled | End::Misuse) {
+        if matches!(summary.end, End::Signalled | End::UsageError) {
             let _ = interrupt
                 .or(timeout(summary.time_left, script.ended()))
                 .await;
@@ -184,7 +184,7 @@ async fn drive(driver: &mut Driver, interrupt: &mut Interrupt) -> Summary {
 
 /// The configuration files, and their last reading.
 struct Files {
-    request: Request,
+    request: CommandLine,
     last: RefCell<Loaded>,
 }
 

@@ -11,9 +11,9 @@ use host::tls::Tls;
 use tracing::level_filters::LevelFilter;
 
 use super::{console, log};
-use crate::cli::aws_cli::Options;
+use crate::cli::aws_cli::SignalResourceOptions;
 
-pub async fn main(options: &Options) -> u8 {
+pub async fn main(options: &SignalResourceOptions) -> u8 {
     log::start_at(LevelFilter::WARN, options.debug);
     let message = match signal(options).await {
         Ok(()) => return 0,
@@ -32,7 +32,7 @@ pub async fn main(options: &Options) -> u8 {
     255
 }
 
-async fn signal(options: &Options) -> Result<(), AwsError> {
+async fn signal(options: &SignalResourceOptions) -> Result<(), AwsError> {
     let invalid = |cause: String| AwsError::Setup(format!("Parameter validation failed: {cause}"));
     let budget = one_shot::budget_from_environment()?;
     let status = Status::parse(&options.status)

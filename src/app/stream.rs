@@ -6,7 +6,7 @@ use std::sync::{Condvar, Mutex, Once};
 use std::time::Duration;
 
 /// While this much is waiting to be written, more is dropped.
-const MOST_QUEUED_BYTES: usize = 1024 * 1024;
+const MAX_QUEUED_BYTES: usize = 1024 * 1024;
 
 pub struct Stream {
     open: fn() -> Box<dyn Write>,
@@ -38,7 +38,7 @@ impl Stream {
         let Ok(mut queue) = self.queue.lock() else {
             return;
         };
-        if text.is_empty() || queue.bytes > MOST_QUEUED_BYTES {
+        if text.is_empty() || queue.bytes > MAX_QUEUED_BYTES {
             return;
         }
         queue.bytes += text.len();

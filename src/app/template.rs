@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use base::text::nearest;
 use base::{Diagnosis, Grade};
-use host::yaml::{LARGEST, YamlError};
+use host::yaml::{MAX_BYTES, YamlError};
 use host::{blocking, describe, files};
 use template::document::Document;
 use template::evaluate::Parameters;
 
 use super::loaded::Loaded;
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::cli::template::TemplateRequest;
 use crate::diagnose::template::{Image, judge_file};
 
@@ -22,7 +22,7 @@ const READ_LIMIT: Duration = Duration::from_secs(600);
 
 /// The findings about the template. An error lists what is wrong with the command line.
 pub fn examine(
-    request: &Request,
+    request: &CommandLine,
     template: &TemplateRequest,
 ) -> Result<Vec<Diagnosis>, Vec<String>> {
     let image = image(request, template)?;
@@ -71,12 +71,12 @@ pub fn examine(
 /// Stops one byte past the limit.
 fn read(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    source.take(LARGEST as u64 + 1).read_to_end(&mut bytes)?;
+    source.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 fn parse(bytes: &[u8]) -> Result<Document, YamlError> {
-    if bytes.len() > LARGEST {
+    if bytes.len() > MAX_BYTES {
         return Err(YamlError::TooLarge);
     }
     let text = files::decode(bytes).map_err(|error| YamlError::Syntax {
@@ -87,7 +87,7 @@ fn parse(bytes: &[u8]) -> Result<Document, YamlError> {
 }
 
 /// This host's own configuration has nothing to do with the template, so only `--config` is read.
-fn image(request: &Request, template: &TemplateRequest) -> Result<Image, Vec<String>> {
+fn image(request: &CommandLine, template: &TemplateRequest) -> Result<Image, Vec<String>> {
     let has_files = !request.config.is_empty();
     let image = Image {
         flags: request.flags.clone(),

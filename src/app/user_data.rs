@@ -7,16 +7,16 @@ use checks::unit::USER_DATA_UNIT;
 use host::probe::Probe;
 use tokio::time::timeout;
 
-use crate::check::Spec;
+use crate::check::CheckKind;
 use crate::run::Driver;
 
 /// Whoever has sent SIGTERM is waiting.
-const LAST_LOOK_LIMIT: Duration = Duration::from_secs(3);
+const LAST_POLL_LIMIT: Duration = Duration::from_secs(3);
 
 /// Notes a failure that came just before a reboot, after which cloud-init's result is clean again.
-pub(super) async fn look_once_more(driver: &Driver) {
+pub(super) async fn poll_once_more(driver: &Driver) {
     if let Some(mut probe) = driver.remembering_probe() {
-        let _ = timeout(LAST_LOOK_LIMIT, probe.look()).await;
+        let _ = timeout(LAST_POLL_LIMIT, probe.poll()).await;
     }
 }
 
@@ -43,9 +43,9 @@ pub(super) async fn forget_late_failure(driver: &Driver, report: &Report) {
 
 /// A warning if user data is running or has failed, and no check covers it.
 pub(super) async fn unchecked_trouble(driver: &Driver) -> Option<String> {
-    let covers_user_data = |spec: &Spec| match spec {
-        Spec::Unit(unit) => unit.covers(USER_DATA_UNIT),
-        Spec::CloudInit(spec) => spec.memory.is_some(),
+    let covers_user_data = |spec: &CheckKind| match spec {
+        CheckKind::Unit(unit) => unit.covers(USER_DATA_UNIT),
+        CheckKind::CloudInit(spec) => spec.memory.is_some(),
         _ => false,
     };
     let mut checks = driver.plan().checks.iter();

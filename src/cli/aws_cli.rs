@@ -16,7 +16,7 @@ Examples:
   cfn-ready signal-resource --stack-name prod --logical-resource-id Web \\
     --unique-id i-0123456789abcdef0 --status SUCCESS";
 
-pub struct Options {
+pub struct SignalResourceOptions {
     pub stack: String,
     pub resource: String,
     pub id: String,
@@ -82,11 +82,11 @@ pub(super) fn command() -> Command {
         .args(unused_switches.map(|name| switch(name, "").hide(true)))
 }
 
-pub(super) fn options(matches: &ArgMatches) -> Result<Options, Stop> {
+pub(super) fn options(matches: &ArgMatches) -> Result<SignalResourceOptions, Stop> {
     let given = |name| matches.get_one::<String>(name).cloned();
     let required = |name| given(name).ok_or_else(|| Stop::usage(format!("--{name} is required")));
     let optional = |name| given(name).filter(|value| !value.is_empty());
-    Ok(Options {
+    Ok(SignalResourceOptions {
         stack: required("stack-name")?,
         resource: required("logical-resource-id")?,
         id: required("unique-id")?,

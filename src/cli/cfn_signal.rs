@@ -1,6 +1,6 @@
 //! cfn-signal's command line, parsed by the rules of Python's optparse.
 
-use base::text::cut;
+use base::text::truncate;
 use base::{Secret, Status};
 
 use super::{Stop, VERSION};
@@ -80,7 +80,7 @@ const SHORT: [(char, &str); 7] = [
 
 /// As in Python, an empty value counts as absent, except for `id` and `resource`.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct CfnSignalOptions {
     says_false: bool,
     exited_badly: bool,
     pub id: Option<String>,
@@ -99,7 +99,7 @@ pub struct Options {
     pub handle: Option<Secret>,
 }
 
-impl Options {
+impl CfnSignalOptions {
     pub fn status(&self) -> Status {
         if self.says_false || self.exited_badly {
             Status::Failure
@@ -119,14 +119,14 @@ impl Options {
                     "option {typed}: invalid choice: '{}' (choose from 'true', 'false')\n\
                      hint: unlike cfn-init, cfn-signal has -s for --success and -r for --reason; \
                      name the target with --stack and --resource",
-                    cut(value, 80)
+                    truncate(value, 80)
                 )));
             }
             "exit-code" => {
                 let refusal = || {
                     refuse(format!(
                         "option {typed}: invalid integer value: '{}'",
-                        cut(value, 80)
+                        truncate(value, 80)
                     ))
                 };
                 self.exited_badly = !is_zero(value).ok_or_else(refusal)?;
@@ -185,7 +185,7 @@ fn long_option(name: &str) -> Result<&'static str, Stop> {
         .collect();
     match candidates[..] {
         [] if name == "version" => Err(Stop::Info(format!("{VERSION}\n"))),
-        [] => Err(refuse(format!("no such option: --{}", cut(name, 80)))),
+        [] => Err(refuse(format!("no such option: --{}", truncate(name, 80)))),
         [only] => Ok(only),
         _ => Err(refuse(format!(
             "ambiguous option: --{name} (--{}?)",
@@ -194,8 +194,9 @@ fn long_option(name: &str) -> Result<&'static str, Stop> {
     }
 }
 
-pub fn parse(words: &[String]) -> Result<Options, Stop> {
-    let (mut options, mut positional, mut words) = (Options::default(), Vec::new(), words.iter());
+pub fn parse(words: &[String]) -> Result<CfnSignalOptions, Stop> {
+    let (mut options, mut positional, mut words) =
+        (CfnSignalOptions::default(), Vec::new(), words.iter());
     while let Some(word) = words.next() {
         let mut letters = word.strip_prefix('-').unwrap_or_default().chars();
         let (option, typed, attached) = match letters.next() {

@@ -19,7 +19,7 @@ Examples:
   # Find out why the stack rolled back.
   cfn-ready explain --stack prod --region eu-west-1";
 
-pub struct Options {
+pub struct ExplainOptions {
     pub stack: String,
     pub region: Option<String>,
     pub profile: Option<String>,
@@ -60,13 +60,13 @@ pub(super) fn command() -> Command {
         ])
 }
 
-pub(super) fn options(matches: &ArgMatches) -> Options {
+pub(super) fn options(matches: &ArgMatches) -> ExplainOptions {
     let given = |name| {
         matches
             .get_one::<String>(name)
             .map(|value| value.trim().to_owned())
     };
-    Options {
+    ExplainOptions {
         stack: given("stack").unwrap_or_default(),
         region: given("region"),
         profile: given("profile"),

@@ -69,10 +69,10 @@ impl From<clap::Error> for Stop {
 }
 
 pub enum Invocation {
-    Native(native::Request),
-    Explain(explain::Options),
-    CfnSignal(cfn_signal::Options),
-    SignalResource(aws_cli::Options),
+    Native(native::CommandLine),
+    Explain(explain::ExplainOptions),
+    CfnSignal(cfn_signal::CfnSignalOptions),
+    SignalResource(aws_cli::SignalResourceOptions),
 }
 
 /// Reads a command line, in the syntax that the program's name or its first word selects.

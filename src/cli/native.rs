@@ -49,7 +49,7 @@ impl Verb {
 
 /// What a native command line asks for.
 #[derive(Clone)]
-pub struct Request {
+pub struct CommandLine {
     pub verb: Verb,
     /// The flags that stand for configuration keys.
     pub flags: Arc<Settings>,
@@ -125,7 +125,7 @@ fn common_arguments() -> [Arg; 4] {
     [
         path("config")
             .action(ArgAction::Append)
-            .help("Read this file or folder in place of /etc/cfn-ready"),
+            .help("Read this file or directory in place of /etc/cfn-ready"),
         format.help("The report's format: text, json, nagios or prometheus [text]"),
         path("output").help("Write the report to this file, atomically"),
         Arg::new("verbose")
@@ -200,7 +200,7 @@ pub(super) fn matches(arguments: &[OsString]) -> Result<ArgMatches, Stop> {
     Ok(matches)
 }
 
-pub(super) fn request(verb: Verb, matches: &ArgMatches) -> Result<Request, Stop> {
+pub(super) fn request(verb: Verb, matches: &ArgMatches) -> Result<CommandLine, Stop> {
     let given = |flag: &KeyFlag| match flag.value_name {
         None if matches.get_flag(flag.name) => vec!["true".to_owned()],
         None => Vec::new(),
@@ -227,7 +227,7 @@ pub(super) fn request(verb: Verb, matches: &ArgMatches) -> Result<Request, Stop>
         .get_one::<String>("format")
         .and_then(|name| FORMATS.into_iter().find(|(known, _)| known == name));
     let command = matches.try_get_many(LOCKED_COMMAND).ok().flatten();
-    Ok(Request {
+    Ok(CommandLine {
         command: command.into_iter().flatten().cloned().collect(),
         verb,
         flags: Arc::new(flags),

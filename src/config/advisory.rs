@@ -12,7 +12,7 @@ use super::values::is_not;
 use crate::check::CheckSpec;
 
 /// Each pattern is tried on every check, so their number needs a limit.
-const MOST_PATTERNS: usize = 1000;
+const MAX_PATTERNS: usize = 1000;
 
 /// A check's whole name, what follows its `kind:`, a unit as `--unit` takes it, or a pattern.
 #[derive(Clone)]
@@ -120,9 +120,9 @@ impl<'a> Index<'a> {
         fits: &dyn Fn(&str) -> bool,
     ) -> Result<Vec<usize>, ConfigError> {
         self.scans += 1;
-        if self.scans > MOST_PATTERNS {
+        if self.scans > MAX_PATTERNS {
             return Err(source.error(format!(
-                "`advisory` holds more than the limit of {MOST_PATTERNS} patterns"
+                "`advisory` holds more than the limit of {MAX_PATTERNS} patterns"
             )));
         }
         let fitting = self.by_name.iter().filter(|(name, _)| fits(name));

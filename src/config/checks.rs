@@ -11,9 +11,9 @@ use super::etcd::{Etcd, NO_ENDPOINTS};
 use super::settings::{CheckName, Settings};
 use super::source::{ConfigError, Source};
 use super::{advisory, user_data};
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
-const MOST_CHECKS: usize = 5000;
+const MAX_CHECKS: usize = 5000;
 
 /// The checks of `run` or `check`, each with a name of its own.
 pub fn of_node(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, ConfigError> {
@@ -25,7 +25,7 @@ pub fn of_node(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, 
     let ignored = Arc::new(ignored);
     let units = |subject| {
         let ignored = ignored.clone();
-        Spec::Unit(UnitSpec {
+        CheckKind::Unit(UnitSpec {
             subject,
             ignored,
             is_handed_over: settings.has_handed_over_result(),
@@ -58,7 +58,7 @@ pub fn of_node(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, 
         checks.push(check);
     }
     for code in top.exit_codes.all() {
-        checks.push(CheckSpec::deciding("exit-code", Spec::ExitCode(*code)));
+        checks.push(CheckSpec::deciding("exit-code", CheckKind::ExitCode(*code)));
     }
     // Discovery may find nothing, above all early in a boot, so it is never the only check.
     let has_none = checks.iter().all(|check| check.spec.discovers());
@@ -66,12 +66,12 @@ pub fn of_node(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, 
         checks.push(CheckSpec::deciding("system", units(Subject::System)));
     }
 
-    // With a timeout of 0, the first look would find the command running, and send FAILURE.
+    // With a timeout of 0, the first poll would find the command running, and send FAILURE.
     if settings.script.is_some() && settings.commands.timing(purpose).timeout.is_zero() {
         return Err(Source::Default.error("a command after `--` needs a --timeout above 0"));
     }
-    if checks.len() > MOST_CHECKS {
-        let cause = format!("there are more than the limit of {MOST_CHECKS} checks");
+    if checks.len() > MAX_CHECKS {
+        let cause = format!("there are more than the limit of {MAX_CHECKS} checks");
         return Err(Source::Default.error(cause));
     }
     number_repeated_names(&mut checks);
@@ -106,7 +106,7 @@ pub fn etcd_member(
     Ok(Some(CheckSpec {
         name: "etcd".into(),
         advisory: etcd.advisory.is_on(),
-        spec: Spec::Etcd(EtcdSpec {
+        spec: CheckKind::Etcd(EtcdSpec {
             level: required.unwrap_or(cluster.level),
             bootstrap: etcd.bootstrap.is_on().then_some(Bootstrap { stack }),
             guards: purpose == Purpose::Run,
@@ -129,7 +129,7 @@ pub fn of_gate(settings: &Settings) -> Result<Vec<CheckSpec>, ConfigError> {
             may_judge_whole: true,
             ..cluster.clone()
         };
-        CheckSpec::deciding(name, Spec::Etcd(spec))
+        CheckSpec::deciding(name, CheckKind::Etcd(spec))
     };
     let gate = &settings.commands.gate;
     let mut checks = vec![at_level(

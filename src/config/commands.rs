@@ -6,7 +6,7 @@ use base::Timing;
 use etcd::Level;
 
 use super::join::Join;
-use super::key::{Group, key};
+use super::key::{FlagGroup, key};
 use super::roll::{Leave, Lock, Unlock};
 use super::table::{Field, Table, table};
 use super::values;
@@ -26,14 +26,14 @@ pub enum Purpose {
 
 impl Purpose {
     /// The groups of flags that the command takes, in the order of `--help`.
-    pub(super) fn groups(self) -> &'static [Group] {
-        use Group::{
+    pub(super) fn groups(self) -> &'static [FlagGroup] {
+        use FlagGroup::{
             Aws, Checks, Delivery, Etcd, EtcdReadiness, Http, Kubernetes, Targets, Waiting,
         };
         match self {
             Purpose::Run => &[
                 Checks,
-                Group::Discovery,
+                FlagGroup::Discovery,
                 Http,
                 Etcd,
                 EtcdReadiness,
@@ -42,11 +42,11 @@ impl Purpose {
                 Aws,
                 Targets,
                 Delivery,
-                Group::State,
+                FlagGroup::State,
             ],
             Purpose::Check => &[
                 Checks,
-                Group::Discovery,
+                FlagGroup::Discovery,
                 Http,
                 Etcd,
                 EtcdReadiness,
@@ -54,10 +54,10 @@ impl Purpose {
                 Waiting,
                 Aws,
             ],
-            Purpose::Gate => &[Group::Discovery, Etcd, Waiting, Group::State],
-            Purpose::Lock | Purpose::Unlock => &[Group::Lock, Etcd, Waiting, Group::State],
-            Purpose::Leave => &[Group::Leave, Etcd, Waiting, Aws, Group::State],
-            Purpose::Join => &[Group::Join, Etcd, Waiting, Aws, Group::State],
+            Purpose::Gate => &[FlagGroup::Discovery, Etcd, Waiting, FlagGroup::State],
+            Purpose::Lock | Purpose::Unlock => &[FlagGroup::Lock, Etcd, Waiting, FlagGroup::State],
+            Purpose::Leave => &[FlagGroup::Leave, Etcd, Waiting, Aws, FlagGroup::State],
+            Purpose::Join => &[FlagGroup::Join, Etcd, Waiting, Aws, FlagGroup::State],
         }
     }
 }
@@ -89,7 +89,7 @@ table! {
         action: Level = key("action", values::action)
             .default("stop")
             .flag(
-                Group::Etcd,
+                FlagGroup::Etcd,
                 "--action stop|remove",
                 "Whether you will stop this member, or remove it",
             );

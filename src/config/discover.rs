@@ -8,7 +8,7 @@ use super::commands::Purpose;
 use super::settings::Settings;
 use super::source::ConfigError;
 use super::table::Table;
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
 /// How long a check that nobody has asked for waits for an exec plugin, or for the API server.
 const UNASKED_LIMIT: Duration = Duration::from_secs(4);
@@ -27,11 +27,11 @@ pub fn unasked(settings: &Settings, checks: &[CheckSpec]) -> Vec<CheckSpec> {
     let others = tables.filter_map(|table| table.discovered());
     let others = others.map(|check| (check.name, check.spec));
     let mut unasked = Vec::new();
-    for (name, mut spec) in [("etcd".into(), Spec::Etcd(etcd))]
+    for (name, mut spec) in [("etcd".into(), CheckKind::Etcd(etcd))]
         .into_iter()
         .chain(others)
     {
-        if let Spec::KubeNode(node) = &mut spec {
+        if let CheckKind::KubeNode(node) = &mut spec {
             (node.plugin_limit, node.request_limit) = (UNASKED_LIMIT, UNASKED_LIMIT);
         }
         if !checks.iter().any(|check| check.name == name) {
@@ -69,6 +69,6 @@ fn flags_say_what_to_check(settings: &Settings) -> bool {
     let tables = settings.tables().into_iter().map(|(_, _, table)| table);
     tables
         .filter(is_about_checks)
-        .flat_map(|table| table.slots())
-        .any(|slot| slot.entries.iter().any(|entry| entry.source.is_flag()))
+        .flat_map(|table| table.raw_fields())
+        .any(|raw| raw.entries.iter().any(|entry| entry.source.is_flag()))
 }

@@ -8,7 +8,7 @@ use etcd::client::lock::DEFAULT_KEY;
 use etcd::{EtcdSpec, Login, Password};
 use host::tls::{ServerName, Tls, parse_server_name};
 
-use super::key::{Group, key, path, switch};
+use super::key::{FlagGroup, key, path, switch};
 use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::tls;
@@ -19,32 +19,32 @@ table! {
         endpoints: Vec<Endpoint> = key("endpoints", values::endpoints)
             .replaced_list()
             .flag(
-                Group::Etcd,
+                FlagGroup::Etcd,
                 "--etcd URL[,URL...]",
                 "etcd's client URLs; usually only this host's",
             )
             .help_position(10);
         size: usize = key("size", values::size)
             .shown_as(|size| (*size).into())
-            .flag(Group::Etcd, "--etcd-size N", "How many voting members the cluster should have")
+            .flag(FlagGroup::Etcd, "--etcd-size N", "How many voting members the cluster should have")
             .help_position(30);
         member: String = key("member", values::text)
             .flag(
-                Group::Etcd,
+                FlagGroup::Etcd,
                 "--etcd-member NAME|HEX_ID",
                 "This host's member [the one at the local URL]",
             )
             .help_position(40);
         bootstrap: bool = switch("bootstrap").flag(
-            Group::EtcdReadiness,
+            FlagGroup::EtcdReadiness,
             "--etcd-bootstrap",
             "Do not require quorum while the stack is being created",
         );
         user: String = key("user", values::user)
-            .flag(Group::Etcd, "--etcd-user NAME", "Log in as this user, with $ETCDCTL_PASSWORD");
+            .flag(FlagGroup::Etcd, "--etcd-user NAME", "Log in as this user, with $ETCDCTL_PASSWORD");
         password_file: PathBuf = path("password-file")
             .flag(
-                Group::Etcd,
+                FlagGroup::Etcd,
                 "--etcd-password-file FILE",
                 "Read the user's password from this file",
             );
@@ -53,22 +53,22 @@ table! {
             .shown_as(values::redacted)
             .not_in_files();
         cacert: PathBuf = path("cacert")
-            .flag(Group::Etcd, "--etcd-cacert FILE", "The CA to trust [$ETCDCTL_CACERT]")
+            .flag(FlagGroup::Etcd, "--etcd-cacert FILE", "The CA to trust [$ETCDCTL_CACERT]")
             .help_position(50);
         cert: PathBuf = path("cert")
-            .flag(Group::Etcd, "--etcd-cert FILE", "A client certificate [$ETCDCTL_CERT]")
+            .flag(FlagGroup::Etcd, "--etcd-cert FILE", "A client certificate [$ETCDCTL_CERT]")
             .help_position(60);
         key: PathBuf = path("key")
-            .flag(Group::Etcd, "--etcd-key FILE", "That certificate's private key [$ETCDCTL_KEY]")
+            .flag(FlagGroup::Etcd, "--etcd-key FILE", "That certificate's private key [$ETCDCTL_KEY]")
             .help_position(70);
         server_name: ServerName = key("server-name", parse_server_name).flag(
-            Group::Etcd,
+            FlagGroup::Etcd,
             "--etcd-server-name NAME",
             "The name in etcd's certificate [the URL's host]",
         );
         lock_key: String = key("lock-key", values::text)
             .flag(
-                Group::Etcd,
+                FlagGroup::Etcd,
                 "--lock-key KEY",
                 "The etcd key that holds the lock [/cfn-ready/lock]",
             );
@@ -83,10 +83,10 @@ impl Etcd {
     pub fn from_variables(variable: &dyn Fn(&str) -> Option<String>) -> Etcd {
         let mut etcd = Etcd::default();
         let mut place = 0;
-        let mut set = |slot: &mut super::table::Slot, name, text: &str| {
+        let mut set = |raw: &mut super::table::RawField, name, text: &str| {
             place += 1;
             // An empty variable counts as unset, and no other value can be refused here.
-            if slot.set(text, Source::Variable(name), place).is_ok() {
+            if raw.set(text, Source::Variable(name), place).is_ok() {
                 etcd.header.source.get_or_insert(Source::Variable(name));
             }
         };
@@ -95,15 +95,15 @@ impl Etcd {
             ["ETCDCTL_CA_FILE", "ETCDCTL_CERT_FILE", "ETCDCTL_KEY_FILE"],
             ["ETCDCTL_CACERT", "ETCDCTL_CERT", "ETCDCTL_KEY"],
         ] {
-            set(&mut etcd.cacert.slot, cacert, &read(cacert));
-            set(&mut etcd.cert.slot, cert, &read(cert));
-            set(&mut etcd.key.slot, key, &read(key));
+            set(&mut etcd.cacert.raw, cacert, &read(cacert));
+            set(&mut etcd.cert.raw, cert, &read(cert));
+            set(&mut etcd.key.raw, key, &read(key));
         }
         let (login, password) = (read("ETCDCTL_USER"), read("ETCDCTL_PASSWORD"));
         let (user, inline_password) = login.split_once(':').unwrap_or((&login, ""));
-        set(&mut etcd.user.slot, "ETCDCTL_USER", user);
-        set(&mut etcd.password.slot, "ETCDCTL_USER", inline_password);
-        set(&mut etcd.password.slot, "ETCDCTL_PASSWORD", &password);
+        set(&mut etcd.user.raw, "ETCDCTL_USER", user);
+        set(&mut etcd.password.raw, "ETCDCTL_USER", inline_password);
+        set(&mut etcd.password.raw, "ETCDCTL_PASSWORD", &password);
         etcd
     }
 
@@ -151,9 +151,9 @@ impl Etcd {
     /// The first setting that makes no sense without an endpoint. Certificates and a login do:
     /// they may wait in a file or a variable for the day that a flag gives an endpoint.
     fn needs_endpoints(&self) -> Option<&Source> {
-        let cluster = [&self.size.slot, &self.member.slot, &self.bootstrap.slot];
-        let about_cluster = cluster.into_iter().flat_map(|slot| &slot.entries);
-        let entries = self.slots().into_iter().flat_map(|slot| &slot.entries);
+        let cluster = [&self.size.raw, &self.member.raw, &self.bootstrap.raw];
+        let about_cluster = cluster.into_iter().flat_map(|raw| &raw.entries);
+        let entries = self.raw_fields().into_iter().flat_map(|raw| &raw.entries);
         let flags = entries.filter(|entry| entry.source.is_flag());
         let first = about_cluster.chain(flags).min_by_key(|entry| entry.order);
         first.map(|entry| &entry.source)

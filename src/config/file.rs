@@ -12,9 +12,9 @@ use super::hints;
 use super::key::{Repeat, Syntax};
 use super::settings::{CheckName, Settings, TableId};
 use super::source::{ConfigError, Source};
-use super::table::{Slot, Table};
+use super::table::{RawField, Table};
 
-const MOST_ERRORS: usize = 10;
+const MAX_ERRORS: usize = 10;
 
 /// A configuration file as it was read.
 #[derive(Clone, PartialEq, Eq)]
@@ -106,7 +106,7 @@ impl Reader<'_> {
         let line = error.place.line();
         let place = self.errors.partition_point(|old| old.place.line() <= line);
         self.errors.insert(place, error);
-        self.errors.truncate(MOST_ERRORS);
+        self.errors.truncate(MAX_ERRORS);
     }
 
     /// Reports an entry that has no place where it stands.
@@ -163,14 +163,14 @@ impl Reader<'_> {
     fn read_key(&mut self, table: &mut dyn Table, name: &Name<'_>, value: &Item<'_>) {
         let table_name = table.name();
         let is_signal = table_name == self.blank.signal.header().name;
-        let mut slots = table.slots_mut().into_iter();
-        let is_meant = |slot: &&mut Slot| slot.key().in_files && slot.key().name == name.get_ref();
-        let Some(slot) = slots.find(is_meant) else {
+        let mut raw_fields = table.raw_fields_mut().into_iter();
+        let is_meant = |raw: &&mut RawField| raw.key().in_files && raw.key().name == name.get_ref();
+        let Some(raw) = raw_fields.find(is_meant) else {
             self.has_error_in_target |= is_signal;
             let cause = hints::for_unknown_key(&self.blank, table_name, name.get_ref());
             return self.refuse_entry(name, value, cause);
         };
-        let key = slot.key();
+        let key = raw.key();
         let mut results = Vec::new();
         match value.get_ref() {
             DeValue::Array(items) if key.repeat != Repeat::LastWins => {
@@ -179,15 +179,15 @@ impl Reader<'_> {
                     results.push(Err(self.source(&name.span()).error(cause)));
                 }
                 for item in items.iter() {
-                    results.push(self.read_value(slot, "", item));
+                    results.push(self.read_value(raw, "", item));
                 }
             }
             DeValue::Table(items) if key.accepts_table => {
                 for (name, item) in items {
-                    results.push(self.read_value(slot, &format!("{}: ", name.get_ref()), item));
+                    results.push(self.read_value(raw, &format!("{}: ", name.get_ref()), item));
                 }
             }
-            _ => results.push(self.read_value(slot, "", value)),
+            _ => results.push(self.read_value(raw, "", value)),
         }
         for error in results.into_iter().filter_map(Result::err) {
             self.has_error_in_target |= is_signal;
@@ -199,11 +199,11 @@ impl Reader<'_> {
     /// number.
     fn read_value(
         &mut self,
-        slot: &mut Slot,
+        raw: &mut RawField,
         prefix: &str,
         value: &Item<'_>,
     ) -> Result<(), ConfigError> {
-        let (key, source) = (slot.key(), self.source(&value.span()));
+        let (key, source) = (raw.key(), self.source(&value.span()));
         let text = match value.get_ref() {
             DeValue::String(text) => text.as_ref(),
             DeValue::Integer(number) if number.radix() == 10 => number.as_str(),
@@ -219,7 +219,7 @@ impl Reader<'_> {
             return Err(source.error("the line is not UTF-8; save the file as UTF-8"));
         }
         self.values_read += 1;
-        slot.set(&format!("{prefix}{text}"), source, self.values_read)
+        raw.set(&format!("{prefix}{text}"), source, self.values_read)
     }
 }
 

@@ -17,7 +17,7 @@ pub struct KeyFlag {
     table: TableId,
     table_name: &'static str,
     /// The key's position in its table.
-    slot: usize,
+    raw: usize,
 }
 
 impl KeyFlag {
@@ -37,8 +37,8 @@ impl KeyFlag {
     fn set(&self, table: &mut dyn Table, text: &str, place: usize) -> Result<(), ConfigError> {
         let source = Source::Flag(self.name);
         table.open(&source);
-        match table.slots_mut().get_mut(self.slot) {
-            Some(slot) => slot.set(text, source, place),
+        match table.raw_fields_mut().get_mut(self.raw) {
+            Some(raw) => raw.set(text, source, place),
             None => Ok(()),
         }
     }
@@ -63,7 +63,7 @@ impl FlagSet {
             if is_a_commands && table.name() != own_table {
                 continue;
             }
-            for (slot, key) in table.slots().iter().map(|slot| slot.key()).enumerate() {
+            for (raw, key) in table.raw_fields().iter().map(|raw| raw.key()).enumerate() {
                 let Some(flag) = key.flag else { continue };
                 let usage = flag.usage.trim_start_matches('-');
                 let (name, value_name) = match usage.split_once(' ') {
@@ -84,7 +84,7 @@ impl FlagSet {
                     key,
                     table: id,
                     table_name: table.name(),
-                    slot,
+                    raw,
                 };
                 let place = flags.partition_point(|(earlier, _)| *earlier <= order);
                 flags.insert(place, (order, flag));
@@ -112,7 +112,7 @@ impl FlagSet {
                         continue;
                     }
                 };
-                let checks = match flag.slot {
+                let checks = match flag.raw {
                     0 => nth..nth + 1,
                     _ => 0..self.checks_refined_by(flag, given)?,
                 };
@@ -132,7 +132,7 @@ impl FlagSet {
         flag: &KeyFlag,
         given: &dyn Fn(&KeyFlag) -> Vec<String>,
     ) -> Result<usize, ConfigError> {
-        let adds_check = |other: &&KeyFlag| other.table == flag.table && other.slot == 0;
+        let adds_check = |other: &&KeyFlag| other.table == flag.table && other.raw == 0;
         match self.flags.iter().find(adds_check).map(given) {
             Some(values) if !values.is_empty() => Ok(values.len()),
             _ => Err(Source::Flag(flag.name).error(format!(

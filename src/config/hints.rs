@@ -1,6 +1,6 @@
 //! Guesses at what a broken line was meant to say.
 
-use base::text::{cut, nearest};
+use base::text::{nearest, truncate};
 
 use super::settings::{Settings, TableId};
 use super::table::Table;
@@ -28,7 +28,7 @@ pub fn for_syntax_error(line: &str) -> &'static str {
 }
 
 fn keys_in_files(table: &dyn Table) -> Vec<&'static str> {
-    let keys = table.slots().into_iter().map(|slot| slot.key());
+    let keys = table.raw_fields().into_iter().map(|raw| raw.key());
     keys.filter(|key| key.in_files)
         .map(|key| key.name)
         .collect()
@@ -67,7 +67,7 @@ pub fn for_unknown_key(blank: &Settings, table: &str, name: &str) -> String {
         (_, Some(key)) => format!("did you mean `{key}`?"),
         _ => format!("the keys here are {}", known.join(", ")),
     };
-    format!("unknown key `{}`; {hint}", cut(name, 80))
+    format!("unknown key `{}`; {hint}", truncate(name, 80))
 }
 
 /// Whether a word that stands where a key or a table's name would is about a signal's target.

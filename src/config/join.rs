@@ -6,7 +6,7 @@ use std::time::Duration;
 use etcd::{JoinSpec, LockSpec};
 use url::Url;
 
-use super::key::{Group, key, path, switch};
+use super::key::{FlagGroup, key, path, switch};
 use super::source::{ConfigError, Source};
 use super::table::table;
 use super::values;
@@ -16,21 +16,21 @@ table! {
     struct Join = "join" {
         timeout: Duration = TIMEOUT.command_default("15m");
         env_file: PathBuf = path("env-file")
-            .flag(Group::Join, "--env-file FILE", "Where to write etcd's ETCD_* variables");
+            .flag(FlagGroup::Join, "--env-file FILE", "Where to write etcd's ETCD_* variables");
         data_dir: PathBuf = path("data-dir")
-            .flag(Group::Join, "--data-dir DIR", "etcd's data directory");
+            .flag(FlagGroup::Join, "--data-dir DIR", "etcd's data directory");
         peer_url: Url = key("peer-url", peer_url).flag(
-            Group::Join,
+            FlagGroup::Join,
             "--peer-url URL",
             "This member's peer URL [the private address, port 2380]",
         );
         found: bool = switch("found").flag(
-            Group::Join,
+            FlagGroup::Join,
             "--found",
             "Allow a new cluster without asking the stack; only for a new group",
         );
         dry_run: bool = switch("dry-run")
-            .flag(Group::Join, "--dry-run", "Show what would be done, and change nothing");
+            .flag(FlagGroup::Join, "--dry-run", "Show what would be done, and change nothing");
     }
 }
 

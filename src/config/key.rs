@@ -10,7 +10,7 @@ use super::values;
 
 /// A heading of `--help`. A command takes the flags of the groups that `Purpose::groups` lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Group {
+pub enum FlagGroup {
     Checks,
     Discovery,
     Http,
@@ -28,29 +28,29 @@ pub enum Group {
     Join,
 }
 
-impl Group {
+impl FlagGroup {
     pub fn heading(self) -> &'static str {
         match self {
-            Group::Checks => "Checks (each may be repeated)",
-            Group::Discovery => "Discovery",
-            Group::Http => "Options for every --http",
-            Group::Etcd | Group::EtcdReadiness => "etcd",
-            Group::Kubernetes => "Kubernetes (each flag implies --kube-node)",
-            Group::Waiting => "Waiting (D is a duration: 90, 90s, 12m, 1h30m or PT15M)",
-            Group::Aws => "AWS",
-            Group::Targets => "Where to signal (the default is --stack-from-tags)",
-            Group::Delivery => "Delivery",
-            Group::State => "State",
-            Group::Lock => "The lock",
-            Group::Leave => "Leaving",
-            Group::Join => "Joining",
+            FlagGroup::Checks => "Checks (each may be repeated)",
+            FlagGroup::Discovery => "Discovery",
+            FlagGroup::Http => "Options for every --http",
+            FlagGroup::Etcd | FlagGroup::EtcdReadiness => "etcd",
+            FlagGroup::Kubernetes => "Kubernetes (each flag implies --kube-node)",
+            FlagGroup::Waiting => "Waiting (D is a duration: 90, 90s, 12m, 1h30m or PT15M)",
+            FlagGroup::Aws => "AWS",
+            FlagGroup::Targets => "Where to signal (the default is --stack-from-tags)",
+            FlagGroup::Delivery => "Delivery",
+            FlagGroup::State => "State",
+            FlagGroup::Lock => "The lock",
+            FlagGroup::Leave => "Leaving",
+            FlagGroup::Join => "Joining",
         }
     }
 }
 
 #[derive(Clone, Copy)]
 pub struct Flag {
-    pub group: Group,
+    pub group: FlagGroup,
     /// As `--help` shows it: `--unit NAME|GLOB`, or `--system` for a switch.
     pub usage: &'static str,
     pub help: &'static str,
@@ -62,7 +62,7 @@ pub enum Syntax {
     /// White space around it is dropped, since YAML blocks and copies from a page leave some.
     Trimmed,
     Verbatim,
-    /// In a file, it is relative to that file's folder.
+    /// In a file, it is relative to that file's directory.
     Path,
     /// A file may write it as a TOML boolean.
     Switch,
@@ -128,7 +128,7 @@ pub const fn switch(name: &'static str) -> Key<bool> {
     key
 }
 
-/// An option that names a file or a folder.
+/// An option that names a file or a directory.
 pub const fn path(name: &'static str) -> Key<PathBuf> {
     let mut key = key(name, |text| Ok(PathBuf::from(text)));
     key.info.syntax = Syntax::Path;
@@ -137,7 +137,7 @@ pub const fn path(name: &'static str) -> Key<PathBuf> {
 
 impl<T> Key<T> {
     /// Gives it a flag. `usage` is `--name VALUE`, or `--name` for a switch.
-    pub const fn flag(mut self, group: Group, usage: &'static str, help: &'static str) -> Self {
+    pub const fn flag(mut self, group: FlagGroup, usage: &'static str, help: &'static str) -> Self {
         self.info.flag = Some(Flag { group, usage, help });
         self
     }
@@ -190,7 +190,7 @@ impl<T> Key<T> {
         self
     }
 
-    /// Marks a key that decides where a signal goes. See `rescue`.
+    /// Marks a key that decides where a signal goes. See `broken_file`.
     pub const fn names_target(mut self) -> Self {
         self.info.names_target = true;
         self

@@ -16,12 +16,12 @@ use checks::target_group::TargetGroupSpec;
 use checks::tcp::TcpSpec;
 use host::tls::{ServerName, Tls, parse_server_name};
 
-use super::key::{Group, key, path, switch};
+use super::key::{FlagGroup, key, path, switch};
 use super::kube_node::KubeNode;
 use super::source::{ConfigError, Source};
 use super::table::{Field, SingleCheck, Table, table};
 use super::{tls, values};
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
 /// Makes an empty table of each kind. Reports list the checks in this order.
 pub const KINDS: &[fn() -> Box<dyn CheckTable>] = &[
@@ -54,7 +54,7 @@ where
 {
     field.get().ok_or_else(|| {
         let source = table.header().source.as_ref().unwrap_or(&Source::Default);
-        let (kind, key) = (table.name(), field.slot.key().name);
+        let (kind, key) = (table.name(), field.raw.key().name);
         source.error(format!("this {kind} check has no `{key}`"))
     })
 }
@@ -63,48 +63,48 @@ table! {
     struct Http = "http" {
         url: PrivateUrl = key("url", PrivateUrl::parse)
             .shown_as(values::without_query)
-            .flag(Group::Checks, "--http URL", "Require this URL to answer with a 2xx status")
+            .flag(FlagGroup::Checks, "--http URL", "Require this URL to answer with a 2xx status")
             .help_position(40);
         status: Vec<RangeInclusive<u16>> = key("status", values::statuses)
             .replaced_list()
             .flag(
-                Group::Http,
+                FlagGroup::Http,
                 "--http-status CODES",
                 "Accept these statuses, as in 200,401 or 200-399",
             )
             .help_position(10);
         body_contains: String = key("body-contains", values::text)
             .verbatim()
-            .flag(Group::Http, "--http-body-contains TEXT", "Require this text in the body")
+            .flag(FlagGroup::Http, "--http-body-contains TEXT", "Require this text in the body")
             .help_position(20);
         headers: (String, Secret) = key("headers", values::header)
             .list()
             .or_table()
             .shown_as(|(name, _)| format!("{name}: [redacted]").into())
-            .flag(Group::Http, "--http-header NAME: VALUE", "Send this header")
+            .flag(FlagGroup::Http, "--http-header NAME: VALUE", "Send this header")
             .help_position(30);
         insecure: bool = switch("insecure")
-            .flag(Group::Http, "--http-insecure", "Do not verify the server's certificate");
+            .flag(FlagGroup::Http, "--http-insecure", "Do not verify the server's certificate");
         proxy: Secret = key("proxy", values::secret)
             .shown_as(values::redacted)
-            .flag(Group::Http, "--http-proxy URL", "Use this proxy; checks ignore $https_proxy");
+            .flag(FlagGroup::Http, "--http-proxy URL", "Use this proxy; checks ignore $https_proxy");
         cacert: PathBuf = path("cacert")
-            .flag(Group::Http, "--http-cacert FILE", "The CA to trust")
+            .flag(FlagGroup::Http, "--http-cacert FILE", "The CA to trust")
             .help_position(40);
         cert: PathBuf = path("cert")
-            .flag(Group::Http, "--http-cert FILE", "A client certificate")
+            .flag(FlagGroup::Http, "--http-cert FILE", "A client certificate")
             .help_position(50);
         key: PathBuf = path("key")
-            .flag(Group::Http, "--http-key FILE", "That certificate's private key")
+            .flag(FlagGroup::Http, "--http-key FILE", "That certificate's private key")
             .help_position(60);
         server_name: ServerName = key("server-name", parse_server_name).flag(
-            Group::Http,
+            FlagGroup::Http,
             "--http-server-name NAME",
             "The name in the certificate [the URL's host]",
         );
         timeout: Duration = key("timeout", values::time_limit)
             .default("5s")
-            .flag(Group::Http, "--http-timeout D", "The time limit of one request");
+            .flag(FlagGroup::Http, "--http-timeout D", "The time limit of one request");
         advisory: bool = switch("advisory");
     }
 }
@@ -123,7 +123,7 @@ impl CheckTable for Http {
         Ok(CheckSpec {
             name: url.to_string(),
             advisory: self.advisory.is_on(),
-            spec: Spec::Http(HttpSpec {
+            spec: CheckKind::Http(HttpSpec {
                 url,
                 statuses,
                 body_contains: self.body_contains.get(),
@@ -143,7 +143,7 @@ impl CheckTable for Http {
 table! {
     struct Tcp = "tcp" {
         address: (String, u16) = key("address", values::address)
-            .flag(Group::Checks, "--tcp HOST:PORT", "Require this port to accept connections")
+            .flag(FlagGroup::Checks, "--tcp HOST:PORT", "Require this port to accept connections")
             .help_position(50);
         timeout: Duration = key("timeout", values::time_limit).default("5s");
         advisory: bool = switch("advisory");
@@ -157,7 +157,7 @@ impl CheckTable for Tcp {
         Ok(CheckSpec {
             name: format!("{host}:{port}"),
             advisory: self.advisory.is_on(),
-            spec: Spec::Tcp(TcpSpec { host, port, limit }),
+            spec: CheckKind::Tcp(TcpSpec { host, port, limit }),
         })
     }
 }
@@ -165,7 +165,7 @@ impl CheckTable for Tcp {
 table! {
     struct File = "file" {
         path: PathBuf = path("path")
-            .flag(Group::Checks, "--file PATH", "Require this path to exist")
+            .flag(FlagGroup::Checks, "--file PATH", "Require this path to exist")
             .help_position(60);
         advisory: bool = switch("advisory");
     }
@@ -177,7 +177,7 @@ impl CheckTable for File {
         Ok(CheckSpec {
             name: path.display().to_string(),
             advisory: self.advisory.is_on(),
-            spec: Spec::File(FileSpec { path }),
+            spec: CheckKind::File(FileSpec { path }),
         })
     }
 }
@@ -185,11 +185,11 @@ impl CheckTable for File {
 table! {
     struct Command = "command" {
         run: String = key("run", values::text)
-            .flag(Group::Checks, "--command SHELL_LINE", "Require this shell command to exit 0")
+            .flag(FlagGroup::Checks, "--command SHELL_LINE", "Require this shell command to exit 0")
             .help_position(70);
         timeout: Duration = key("timeout", values::time_limit)
             .default("30s")
-            .flag(Group::Checks, "--command-timeout D", "The time limit of each --command")
+            .flag(FlagGroup::Checks, "--command-timeout D", "The time limit of each --command")
             .help_position(80);
         advisory: bool = switch("advisory");
     }
@@ -202,7 +202,7 @@ impl CheckTable for Command {
         Ok(CheckSpec {
             name: line.split_whitespace().collect::<Vec<_>>().join(" "),
             advisory: self.advisory.is_on(),
-            spec: Spec::Command(CommandSpec { line, limit }),
+            spec: CheckKind::Command(CommandSpec { line, limit }),
         })
     }
 }
@@ -211,7 +211,7 @@ table! {
     struct TargetGroup = "target-group" {
         arn: String = key("arn", values::target_group)
             .flag(
-                Group::Checks,
+                FlagGroup::Checks,
                 "--target-group ARN",
                 "Require this instance to be healthy in this target group",
             )
@@ -227,7 +227,7 @@ impl CheckTable for TargetGroup {
         Ok(CheckSpec {
             name: arn.split('/').nth(1).unwrap_or(&arn).into(),
             advisory: self.advisory.is_on(),
-            spec: Spec::TargetGroup(TargetGroupSpec { arn, port }),
+            spec: CheckKind::TargetGroup(TargetGroupSpec { arn, port }),
         })
     }
 }

@@ -5,33 +5,33 @@ use std::time::Duration;
 
 use checks::kube_node::{KubeNodeSpec, STARTUP_TAINTS};
 
-use super::key::{Group, key, path, switch};
+use super::key::{FlagGroup, key, path, switch};
 use super::source::ConfigError;
 use super::table::{SingleCheck, table};
 use super::values::{self, is_not};
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
 const NAME: &str = "kube-node";
 
 table! {
     struct KubeNode = "kube-node" {
         enabled: bool = switch("enabled")
-            .flag(Group::Kubernetes, "--kube-node", "Require this host's Node to be Ready");
+            .flag(FlagGroup::Kubernetes, "--kube-node", "Require this host's Node to be Ready");
         kubeconfig: PathBuf = path("kubeconfig")
-            .flag(Group::Kubernetes, "--kubeconfig FILE", "The kubeconfig to use [the kubelet's]");
+            .flag(FlagGroup::Kubernetes, "--kubeconfig FILE", "The kubeconfig to use [the kubelet's]");
         name: String = key("name", node_name)
             .flag(
-                Group::Kubernetes,
+                FlagGroup::Kubernetes,
                 "--kube-node-name NAME",
                 "The Node's name [from the credential]",
             );
         startup_taints: Vec<String> = key("startup-taints", taints).replaced_list().flag(
-            Group::Kubernetes,
+            FlagGroup::Kubernetes,
             "--kube-startup-taints KEY,...",
             "Taints that must be gone, or `none` [common ones]",
         );
         timeout: Duration = key("timeout", values::time_limit).flag(
-            Group::Kubernetes,
+            FlagGroup::Kubernetes,
             "--kube-timeout D",
             "The time limit of a request [5s] or a plugin [30s]",
         );
@@ -54,7 +54,7 @@ impl SingleCheck for KubeNode {
         Ok(Some(CheckSpec {
             name: NAME.into(),
             advisory: self.advisory.is_on(),
-            spec: Spec::KubeNode(KubeNodeSpec {
+            spec: CheckKind::KubeNode(KubeNodeSpec {
                 kubeconfig: self.kubeconfig.get(),
                 name: self.name.get(),
                 startup_taints,
@@ -69,7 +69,7 @@ impl SingleCheck for KubeNode {
         self.header.source.is_none().then(|| CheckSpec {
             name: NAME.into(),
             advisory: false,
-            spec: Spec::KubeNode(KubeNodeSpec {
+            spec: CheckKind::KubeNode(KubeNodeSpec {
                 discovers: true,
                 ..KubeNodeSpec::default()
             }),

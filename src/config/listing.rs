@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::key::Repeat;
 use super::settings::{CheckName, Settings};
 use super::source::Source;
-use super::table::{Entry, Slot};
+use super::table::{RawField, RawValue};
 
 /// JSON's strings are TOML's too.
 fn literal(value: &Value) -> String {
@@ -30,16 +30,16 @@ fn heading(table: &str, check: Option<&CheckName>) -> String {
 impl Settings {
     /// Each table's heading, and its keys that have a value. A check's defaults are left out,
     /// since they would be repeated for every check.
-    fn listed(&self) -> Vec<(String, Vec<&Slot>)> {
+    fn listed(&self) -> Vec<(String, Vec<&RawField>)> {
         let mut listed = Vec::new();
         for (_, check, table) in self.tables() {
-            let mut slots = table.slots();
-            slots.retain(|slot| match slot.entries.last() {
+            let mut raw_fields = table.raw_fields();
+            raw_fields.retain(|raw| match raw.entries.last() {
                 Some(entry) => check.is_none() || entry.source != Source::Default,
                 None => false,
             });
-            if table.header().source.is_some() || !slots.is_empty() {
-                listed.push((heading(table.name(), check), slots));
+            if table.header().source.is_some() || !raw_fields.is_empty() {
+                listed.push((heading(table.name(), check), raw_fields));
             }
         }
         listed
@@ -48,25 +48,25 @@ impl Settings {
     /// The listing as a configuration file, with the sources in comments.
     pub fn as_toml(&self) -> String {
         let mut lines = Vec::new();
-        let sourced = |text: String, entry: &Entry| {
+        let sourced = |text: String, entry: &RawValue| {
             format!("{text:<44} # {}", printable(&entry.source.to_string()))
         };
-        for (heading, slots) in self.listed() {
+        for (heading, raw_fields) in self.listed() {
             if !heading.is_empty() {
                 lines.extend([String::new(), format!("[{heading}]")]);
             }
-            for slot in slots {
-                let key = slot.key();
+            for raw in raw_fields {
+                let key = raw.key();
                 if key.in_files && key.repeat != Repeat::LastWins {
                     lines.push(format!("{} = [", key.name));
-                    for entry in &slot.entries {
+                    for entry in &raw.entries {
                         lines.push(sourced(format!("  {},", literal(&entry.shown)), entry));
                     }
                     lines.push("]".into());
                     continue;
                 }
                 let comment = if key.in_files { "" } else { "# " };
-                for entry in &slot.entries {
+                for entry in &raw.entries {
                     let text = format!("{comment}{} = {}", key.name, literal(&entry.shown));
                     lines.push(sourced(text, entry));
                 }
@@ -78,11 +78,11 @@ impl Settings {
     /// The listing as one line of JSON. Within a table, values are in the order of their sources.
     pub fn as_json(&self) -> String {
         let mut settings = Vec::new();
-        for (heading, slots) in self.listed() {
+        for (heading, raw_fields) in self.listed() {
             let mut in_order = BTreeMap::new();
-            for slot in slots {
-                let key = format!("{heading}.{}", slot.key().name);
-                for entry in &slot.entries {
+            for raw in raw_fields {
+                let key = format!("{heading}.{}", raw.key().name);
+                for entry in &raw.entries {
                     let setting = json!({
                         "key": key.trim_start_matches('.'),
                         "value": entry.shown,

@@ -1,14 +1,14 @@
 //! All sources, laid over each other by rank.
 
+use super::broken_file;
 use super::etcd::Etcd;
 use super::file::{self, File};
-use super::rescue;
 use super::settings::Settings;
 use super::source::{ConfigError, Source};
 
 /// In rising rank: defaults, etcdctl's variables, the files in their order, and flags.
 ///
-/// If there are errors, the settings hold only what `rescue` keeps of each file that has them, and
+/// If there are errors, the settings hold only what `broken_file` keeps of each file that has them, and
 /// are fit only for `Plan::failing`.
 pub fn merge(
     variable: &dyn Fn(&str) -> Option<String>,
@@ -40,7 +40,7 @@ fn settings_of(file: &File, errors: &mut Vec<ConfigError>) -> Settings {
         Err(cause) => {
             let path = file.path.clone();
             errors.push(Source::File { path, line: None }.error(cause));
-            return rescue::of_unreadable_file();
+            return broken_file::of_unreadable_file();
         }
     };
     let mut parsed = file::parse(&file.path, text, 1);
@@ -48,5 +48,5 @@ fn settings_of(file: &File, errors: &mut Vec<ConfigError>) -> Settings {
         return parsed.settings;
     }
     errors.append(&mut parsed.errors);
-    rescue::of_broken_text(&file.path, text, parsed)
+    broken_file::of_broken_text(&file.path, text, parsed)
 }

@@ -5,6 +5,7 @@
 //! [`Settings`] of its own, parsing each value once. [`merge`] lays them over each other by rank.
 
 mod advisory;
+mod broken_file;
 mod checks;
 mod commands;
 mod discover;
@@ -19,7 +20,6 @@ mod kube_node;
 mod listing;
 mod merge;
 mod plan;
-mod rescue;
 mod roll;
 mod settings;
 mod signal;

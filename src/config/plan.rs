@@ -9,7 +9,7 @@ use super::roll::is_in_a_file;
 use super::settings::Settings;
 use super::source::{ConfigError, Source};
 use super::{checks, discover};
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
 #[derive(Clone, Debug)]
 pub struct Plan {
@@ -55,7 +55,7 @@ impl Plan {
         }
         plan.delivery = delivery(settings, settings.signal.targets()?);
         let waits_for_load_balancer =
-            |check: &CheckSpec| matches!(check.spec, Spec::TargetGroup(_)) && !check.advisory;
+            |check: &CheckSpec| matches!(check.spec, CheckKind::TargetGroup(_)) && !check.advisory;
         if settings.signal.lifecycle_hook.is_set()
             && plan.checks.iter().any(waits_for_load_balancer)
         {
@@ -74,7 +74,7 @@ impl Plan {
         let mut checks = vec![CheckSpec {
             name: "config".into(),
             advisory: false,
-            spec: Spec::Unloadable(cause),
+            spec: CheckKind::Unloadable(cause),
         }];
         let etcd = settings.etcd.clone().without_incomplete_credentials();
         if let Ok(Some(guard)) = checks::etcd_member(settings, &etcd, Purpose::Run) {

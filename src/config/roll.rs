@@ -6,7 +6,7 @@ use std::time::Duration;
 use base::Timing;
 use etcd::{EtcdSpec, HookResult, LeaveSpec, Level, LockSpec};
 
-use super::key::{Group, Key, key, switch};
+use super::key::{FlagGroup, Key, key, switch};
 use super::source::{ConfigError, Source};
 use super::table::{Table, table};
 use super::values;
@@ -21,13 +21,13 @@ table! {
         etcd_require: Level = ETCD_REQUIRE;
         reason: String = key("reason", reason)
             .flag(
-                Group::Lock,
+                FlagGroup::Lock,
                 "--reason TEXT",
                 "Why you take the lock; members that wait will show it",
             );
         command_timeout: Duration = key("command-timeout", values::time_limit)
             .default("1h")
-            .flag(Group::Lock, "--command-timeout D", "How long the command may run");
+            .flag(FlagGroup::Lock, "--command-timeout D", "How long the command may run");
     }
 }
 
@@ -38,7 +38,7 @@ table! {
         etcd_require: Level = ETCD_REQUIRE.command_default("member");
         force: bool = switch("force")
             .not_in_files()
-            .flag(Group::Lock, "--force", "Free the lock at once, whoever holds it");
+            .flag(FlagGroup::Lock, "--force", "Free the lock at once, whoever holds it");
     }
 }
 
@@ -49,42 +49,42 @@ table! {
         etcd_require: Level = ETCD_REQUIRE;
         lifecycle_hook: String = key("lifecycle-hook", values::aws_name)
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--lifecycle-hook NAME",
                 "The name of the Auto Scaling group's terminate hook",
             );
         remove_member: bool = switch("remove-member")
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--remove-member",
                 "Remove this host's member from the etcd cluster",
             );
         drain: String = key("drain", values::text)
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--drain SHELL_LINE",
                 "Run this shell command before the instance is terminated",
             );
         drain_timeout: Duration = key("drain-timeout", values::time_limit)
             .default("10m")
-            .flag(Group::Leave, "--drain-timeout D", "The time limit of --drain");
+            .flag(FlagGroup::Leave, "--drain-timeout D", "The time limit of --drain");
         on_timeout: HookResult = key("on-timeout", hook_result)
             .default("abandon")
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--on-timeout RESULT",
                 "What the hook gets at the deadline: continue or abandon",
             );
         on_return: String = key("on-return", values::text)
             .default("systemctl --no-block restart cfn-ready.service")
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--on-return SHELL_LINE",
                 "Run this when the instance returns from a warm pool",
             );
         wait_for_next_hook: bool = switch("wait-for-next-hook")
             .flag(
-                Group::Leave,
+                FlagGroup::Leave,
                 "--wait-for-next-hook",
                 "If the hook already has its result, wait until it opens again",
             );

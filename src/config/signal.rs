@@ -10,7 +10,7 @@ use aws::signal::{
 };
 use base::duration;
 
-use super::key::{Group, key, path, switch};
+use super::key::{FlagGroup, key, path, switch};
 use super::source::ConfigError;
 use super::table::{Table, table};
 use super::values;
@@ -19,27 +19,27 @@ table! {
     struct Signal = "signal" {
         stack: String = key("stack", values::aws_name)
             .names_target()
-            .flag(Group::Aws, "--stack NAME|ARN", "The stack [from the instance's tags]");
+            .flag(FlagGroup::Aws, "--stack NAME|ARN", "The stack [from the instance's tags]");
         resource: String = key("resource", values::aws_name)
             .names_target()
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--resource ID",
                 "Signal the stack's resource that has this logical id",
             );
         stack_from_tags: bool = switch("stack-from-tags").names_target().flag(
-            Group::Targets,
+            FlagGroup::Targets,
             "--stack-from-tags",
             "Signal the stack and resource in the instance's tags",
         );
         region: String = key("region", values::region)
-            .flag(Group::Aws, "--region REGION", "The AWS region [the instance's]");
+            .flag(FlagGroup::Aws, "--region REGION", "The AWS region [the instance's]");
         id: String = key("id", values::id)
-            .flag(Group::Aws, "--id ID", "The unique id that signals carry [the instance id]");
+            .flag(FlagGroup::Aws, "--id ID", "The unique id that signals carry [the instance id]");
         auth: AuthChoice = key("auth", values::auth)
             .default("auto")
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--auth MODE",
                 "sigv4 (IAM credentials), instance (no role) or auto",
             );
@@ -48,7 +48,7 @@ table! {
             .names_target()
             .shown_as(|handle| values::without_query(&handle.url))
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--wait-handle URL",
                 "Signal this wait condition's URL, plain or base64",
             );
@@ -56,50 +56,50 @@ table! {
             .names_target()
             .shown_as(|heat| values::without_query(&heat.handle.url))
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--heat-url URL",
                 "Signal this OpenStack Heat wait condition's URL",
             );
         heat_token_file: PathBuf = path("heat-token-file")
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--heat-token-file FILE",
                 "Read the token for --heat-url from this file",
             );
         heat_style: HeatStyle = key("heat-style", values::heat_style).flag(
-            Group::Targets,
+            FlagGroup::Targets,
             "--heat-style STYLE",
             "The JSON format that --heat-url expects: cfn or native",
         );
         handle_cacert: PathBuf = path("handle-cacert")
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--handle-cacert FILE",
                 "The CA to trust for --wait-handle and --heat-url",
             );
         lifecycle_hook: String = key("lifecycle-hook", values::aws_name)
             .names_target()
             .flag(
-                Group::Targets,
+                FlagGroup::Targets,
                 "--lifecycle-hook NAME",
                 "Complete this Auto Scaling launch hook",
             );
         failure_tag: String = key("failure-tag", values::tag_key).flag(
-            Group::Delivery,
+            FlagGroup::Delivery,
             "--failure-tag KEY",
             "Write a failure's reason to this instance tag",
         );
         delivery_timeout: Duration = key("delivery-timeout", duration::parse).flag(
-            Group::Delivery,
+            FlagGroup::Delivery,
             "--delivery-timeout D",
             "How long to retry a signal [until the deadline, at least 3m]",
         );
         dry_run: bool = switch("dry-run")
-            .flag(Group::Delivery, "--dry-run", "Show what would be sent, and send nothing")
+            .flag(FlagGroup::Delivery, "--dry-run", "Show what would be sent, and send nothing")
             .help_position(10);
         state_dir: PathBuf = path("state-dir")
             .default("/var/lib/cfn-ready")
-            .flag(Group::State, "--state-dir DIR", "Where to keep state between runs");
+            .flag(FlagGroup::State, "--state-dir DIR", "Where to keep state between runs");
     }
 }
 
@@ -142,9 +142,9 @@ impl Signal {
     /// The targets that flags name completely, and that no file could therefore have changed.
     pub fn targets_of_flags(&self) -> Vec<TargetSpec> {
         let mut flags = self.clone();
-        for slot in flags.slots_mut() {
-            if slot.key().names_target {
-                slot.entries.retain(|entry| entry.source.is_flag());
+        for raw in flags.raw_fields_mut() {
+            if raw.key().names_target {
+                raw.entries.retain(|entry| entry.source.is_flag());
             }
         }
         // A file might hold the other half of the name, so the tags cannot stand in for it.

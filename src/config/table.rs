@@ -12,7 +12,7 @@ use crate::check::CheckSpec;
 
 /// One value, or one item of a list.
 #[derive(Clone)]
-pub struct Entry {
+pub struct RawValue {
     value: AnyValue,
     /// The value as `cfn-ready config` prints it, without any secret.
     pub shown: Value,
@@ -23,12 +23,12 @@ pub struct Entry {
 
 /// A key and the values that it was given: a [`Field`] without its type.
 #[derive(Clone)]
-pub struct Slot {
+pub struct RawField {
     key: &'static dyn AnyKey,
-    pub entries: Vec<Entry>,
+    pub entries: Vec<RawValue>,
 }
 
-impl Slot {
+impl RawField {
     pub fn key(&self) -> &'static KeyInfo {
         self.key.info()
     }
@@ -44,7 +44,9 @@ impl Slot {
             return Err(error("the value is empty"));
         }
         let text = match (key.syntax, source.file().and_then(Path::parent)) {
-            (Syntax::Path, Some(folder)) => folder.join(text.trim()).to_string_lossy().into_owned(),
+            (Syntax::Path, Some(directory)) => {
+                directory.join(text.trim()).to_string_lossy().into_owned()
+            }
             (Syntax::Path | Syntax::Verbatim, _) => text.to_owned(),
             (Syntax::Trimmed | Syntax::Switch, _) => text.trim().to_owned(),
         };
@@ -52,7 +54,7 @@ impl Slot {
         if key.repeat == Repeat::LastWins {
             self.entries.clear();
         }
-        self.entries.push(Entry {
+        self.entries.push(RawValue {
             value,
             shown: shown.unwrap_or_else(|| text.into()),
             source,
@@ -62,12 +64,12 @@ impl Slot {
     }
 
     /// Takes the values of the same key from a source of higher rank.
-    fn overlay(&mut self, later: &Slot, rank: usize) {
+    fn overlay(&mut self, later: &RawField, rank: usize) {
         if !later.entries.is_empty() && self.key().repeat != Repeat::Append {
             self.entries.clear();
         }
         for entry in &later.entries {
-            self.entries.push(Entry {
+            self.entries.push(RawValue {
                 order: (rank, entry.order.1),
                 ..entry.clone()
             });
@@ -78,14 +80,14 @@ impl Slot {
 /// The values of one key, as the type that its parser yields.
 #[derive(Clone)]
 pub struct Field<T> {
-    pub slot: Slot,
+    pub raw: RawField,
     value_type: PhantomData<T>,
 }
 
 impl<T: Any + Clone + Send + Sync> Field<T> {
     pub fn new(key: &'static Key<T>) -> Self {
         Field {
-            slot: Slot {
+            raw: RawField {
                 key,
                 entries: Vec::new(),
             },
@@ -95,8 +97,8 @@ impl<T: Any + Clone + Send + Sync> Field<T> {
 
     /// Every item of a list, with its source.
     pub fn sourced(&self) -> impl DoubleEndedIterator<Item = (&T, &Source)> {
-        // The downcast cannot fail: only the `Key<T>` given to `new` makes this slot's values.
-        let entries = self.slot.entries.iter();
+        // The downcast cannot fail: only the `Key<T>` given to `new` makes this field's values.
+        let entries = self.raw.entries.iter();
         entries.filter_map(|entry| Some((entry.value.downcast_ref()?, &entry.source)))
     }
 
@@ -112,15 +114,15 @@ impl<T: Any + Clone + Send + Sync> Field<T> {
 
     /// Where the value comes from, if it has one.
     pub fn source(&self) -> Option<&Source> {
-        self.slot.entries.last().map(|entry| &entry.source)
+        self.raw.entries.last().map(|entry| &entry.source)
     }
 
     pub fn is_set(&self) -> bool {
-        !self.slot.entries.is_empty()
+        !self.raw.entries.is_empty()
     }
 
     pub fn clear(&mut self) {
-        self.slot.entries.clear();
+        self.raw.entries.clear();
     }
 }
 
@@ -143,8 +145,8 @@ pub struct Header {
 pub trait Table: Send + Sync {
     fn header(&self) -> &Header;
     fn header_mut(&mut self) -> &mut Header;
-    fn slots(&self) -> Vec<&Slot>;
-    fn slots_mut(&mut self) -> Vec<&mut Slot>;
+    fn raw_fields(&self) -> Vec<&RawField>;
+    fn raw_fields_mut(&mut self) -> Vec<&mut RawField>;
 }
 
 /// The table of a check that exists at most once, as in `[kube-node]`.
@@ -174,17 +176,17 @@ impl dyn Table + '_ {
         if let Some(source) = &later.header().source {
             self.open(source);
         }
-        for (slot, later) in self.slots_mut().into_iter().zip(later.slots()) {
-            slot.overlay(later, rank);
+        for (raw, later) in self.raw_fields_mut().into_iter().zip(later.raw_fields()) {
+            raw.overlay(later, rank);
         }
     }
 
     /// Gives its default to each key that has no value.
     pub fn fill_defaults(&mut self) -> Result<(), ConfigError> {
         let mut has_defaults = false;
-        for slot in self.slots_mut() {
-            if let (Some(default), true) = (slot.key().default, slot.entries.is_empty()) {
-                slot.set(default, Source::Default, 0)?;
+        for raw in self.raw_fields_mut() {
+            if let (Some(default), true) = (raw.key().default, raw.entries.is_empty()) {
+                raw.set(default, Source::Default, 0)?;
                 has_defaults = true;
             }
         }
@@ -229,12 +231,12 @@ macro_rules! table {
                 &mut self.header
             }
 
-            fn slots(&self) -> Vec<&super::table::Slot> {
-                vec![$(&self.$field.slot),*]
+            fn raw_fields(&self) -> Vec<&super::table::RawField> {
+                vec![$(&self.$field.raw),*]
             }
 
-            fn slots_mut(&mut self) -> Vec<&mut super::table::Slot> {
-                vec![$(&mut self.$field.slot),*]
+            fn raw_fields_mut(&mut self) -> Vec<&mut super::table::RawField> {
+                vec![$(&mut self.$field.raw),*]
             }
         }
     };

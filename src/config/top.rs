@@ -3,7 +3,7 @@
 use checks::unit::Selector;
 
 use super::advisory::Advisory;
-use super::key::{Group, key, switch};
+use super::key::{FlagGroup, key, switch};
 use super::table::table;
 use super::values;
 
@@ -11,28 +11,28 @@ table! {
     struct Top = "" {
         units: Selector = key("units", Selector::parse)
             .list()
-            .flag(Group::Checks, "--unit NAME|GLOB", "Require this systemd unit to be ready")
+            .flag(FlagGroup::Checks, "--unit NAME|GLOB", "Require this systemd unit to be ready")
             .help_position(10);
         system: bool = switch("system")
-            .flag(Group::Checks, "--system", "Require that no unit has failed or is still starting")
+            .flag(FlagGroup::Checks, "--system", "Require that no unit has failed or is still starting")
             .help_position(20);
         cloud_init: bool = switch("cloud-init")
             .flag(
-                Group::Checks,
+                FlagGroup::Checks,
                 "--cloud-init",
                 "Require cloud-init to have finished without an error",
             )
             .help_position(25);
         discover: bool = switch("discover")
             .flag(
-                Group::Discovery,
+                FlagGroup::Discovery,
                 "--discover",
                 "Find this host's etcd member and Kubernetes Node, and check them",
             );
         ignore_units: Selector = key("ignore-units", Selector::parse)
             .list()
             .flag(
-                Group::Checks,
+                FlagGroup::Checks,
                 "--ignore-unit GLOB",
                 "Ignore these units in globs, .target units and --system",
             )
@@ -40,7 +40,7 @@ table! {
         advisory: Advisory = key("advisory", Advisory::parse)
             .list()
             .flag(
-                Group::Checks,
+                FlagGroup::Checks,
                 "--advisory CHECK|GLOB",
                 "Let this check only warn when it is not ready",
             );
@@ -48,7 +48,7 @@ table! {
             .list()
             .not_in_files()
             .flag(
-                Group::Checks,
+                FlagGroup::Checks,
                 "--exit-code N",
                 "Your script's exit code; anything but 0 fails at once",
             )

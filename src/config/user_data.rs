@@ -4,16 +4,16 @@ use std::sync::LazyLock;
 use std::time::Instant;
 
 use base::Timing;
-use checks::cloud_init::{CloudInitSpec, Demand, FailureMemory};
+use checks::cloud_init::{CloudInitSpec, FailureMemory, Requirement};
 
 use super::commands::Purpose;
 use super::settings::Settings;
-use crate::check::{CheckSpec, Spec};
+use crate::check::{CheckKind, CheckSpec};
 
 const NAME: &str = "cloud-init";
 
 fn names_user_data(check: &CheckSpec) -> bool {
-    matches!(&check.spec, Spec::Unit(unit) if unit.names_user_data())
+    matches!(&check.spec, CheckKind::Unit(unit) if unit.names_user_data())
 }
 
 /// The cloud-init check if it is asked for or implied by these checks, and the check of `-- COMMAND`.
@@ -22,27 +22,30 @@ pub(super) fn checks(
     purpose: Purpose,
     others: &[CheckSpec],
 ) -> Vec<CheckSpec> {
-    let demand = if settings.top.cloud_init.is_on() {
-        Some(Demand::Success)
+    let requirement = if settings.top.cloud_init.is_on() {
+        Some(Requirement::Success)
     } else {
         let is_implied = others.iter().any(names_user_data);
-        is_implied.then_some(Demand::SuccessIfInstalled)
+        is_implied.then_some(Requirement::SuccessIfInstalled)
     };
     let delivery = settings.signal.delivery(Vec::new());
     let memory = (purpose == Purpose::Run).then_some(FailureMemory {
         state_dir: delivery.state_dir,
         is_read_only: delivery.dry_run,
     });
-    let cloud_init = demand.map(|demand| {
+    let cloud_init = requirement.map(|requirement| {
         let spec = CloudInitSpec {
-            demand,
+            requirement,
             is_handed_over: settings.has_handed_over_result(),
             memory,
         };
-        CheckSpec::deciding(NAME, Spec::CloudInit(spec))
+        CheckSpec::deciding(NAME, CheckKind::CloudInit(spec))
     });
     let script = settings.script.clone().map(|script| {
-        CheckSpec::deciding(format!("script:{}", script.program()), Spec::Script(script))
+        CheckSpec::deciding(
+            format!("script:{}", script.program()),
+            CheckKind::Script(script),
+        )
     });
     cloud_init.into_iter().chain(script).collect()
 }
@@ -53,7 +56,7 @@ pub(super) fn follow_advisory_units(checks: &mut [CheckSpec]) {
         .iter()
         .any(|check| names_user_data(check) && !check.advisory);
     for check in checks {
-        if matches!(&check.spec, Spec::CloudInit(spec) if spec.demand == Demand::SuccessIfInstalled)
+        if matches!(&check.spec, CheckKind::CloudInit(spec) if spec.requirement == Requirement::SuccessIfInstalled)
         {
             check.advisory |= !decides;
         }
@@ -64,14 +67,16 @@ pub(super) fn follow_advisory_units(checks: &mut [CheckSpec]) {
 pub fn warm_pool_check(checks: &[CheckSpec], timing: Timing) -> Option<CheckSpec> {
     /// The first plan is made when `run` starts, and a reload does not move the deadline.
     static STARTED: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let judges = |check: &CheckSpec| matches!(check.spec, Spec::CloudInit(_)) && !check.advisory;
+    let judges =
+        |check: &CheckSpec| matches!(check.spec, CheckKind::CloudInit(_)) && !check.advisory;
     let spec = CloudInitSpec {
         // User data that nobody asked to have judged must not run into the deadline, and so cause an ABANDON.
-        demand: Demand::End {
+        requirement: Requirement::End {
             give_up_at: *STARTED + timing.timeout * 9 / 10,
         },
         is_handed_over: false,
         memory: None,
     };
-    (!checks.iter().any(judges)).then(|| CheckSpec::deciding("user-data", Spec::CloudInit(spec)))
+    (!checks.iter().any(judges))
+        .then(|| CheckSpec::deciding("user-data", CheckKind::CloudInit(spec)))
 }

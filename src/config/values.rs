@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use aws::signal::{AuthChoice, HeatStyle, valid_tag_key};
 use aws::valid_region;
-use base::text::cut;
+use base::text::truncate;
 use base::{PrivateUrl, Secret, duration};
 use etcd::Level;
 use serde_json::Value;
@@ -16,7 +16,7 @@ type Parsed<T> = Result<T, String>;
 
 /// The usual refusal: "`text` is not `what`".
 pub fn is_not(text: &str, what: &str) -> String {
-    format!("`{}` is not {what}", cut(text, 80))
+    format!("`{}` is not {what}", truncate(text, 80))
 }
 
 fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
@@ -87,7 +87,7 @@ pub fn duration_or_never(text: &str) -> Parsed<Option<Duration>> {
     }
 }
 
-/// The time limit of one look.
+/// The time limit of one poll.
 pub fn time_limit(text: &str) -> Parsed<Duration> {
     Some(duration::parse(text)?)
         .filter(|limit| !limit.is_zero())

@@ -5,17 +5,17 @@ use std::time::Duration;
 use base::duration;
 use etcd::Level;
 
-use super::key::{Group, Key, key};
+use super::key::{FlagGroup, Key, key};
 use super::values;
 
 pub const TIMEOUT: Key<Duration> = key("timeout", duration::parse).flag(
-    Group::Waiting,
+    FlagGroup::Waiting,
     "--timeout D",
     "How long to wait; with 0, check once, or for --stable-for",
 );
 
 pub const STABLE_FOR: Key<Duration> = key("stable-for", duration::parse).flag(
-    Group::Waiting,
+    FlagGroup::Waiting,
     "--stable-for D",
     "How long each check must stay ready before it counts",
 );
@@ -23,14 +23,14 @@ pub const STABLE_FOR: Key<Duration> = key("stable-for", duration::parse).flag(
 pub const FAIL_AFTER: Key<Option<Duration>> = key("fail-after", values::duration_or_never)
     .default("2m")
     .flag(
-        Group::Waiting,
+        FlagGroup::Waiting,
         "--fail-after D|never",
         "Give up early when a check is broken for this long",
     );
 
 pub const ETCD_REQUIRE: Key<Level> = key("etcd-require", values::level)
     .flag(
-        Group::Etcd,
+        FlagGroup::Etcd,
         "--etcd-require LEVEL",
         "How healthy etcd must be; the levels are listed below",
     )

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws::signal::{AuthChoice, TargetSpec};
 use aws::{AwsError, Credentials, Permission, Scope, Service};
-use base::duration::show;
+use base::duration::format_duration;
 use base::{Diagnosis, Grade};
 use host::http::Failure;
 
@@ -211,12 +211,12 @@ fn clock(skew: Option<i64>) -> Diagnosis {
         return Diagnosis::new(
             "clock",
             Grade::Pass,
-            format!("within {} of the endpoint's", show(NOTABLE_SKEW)),
+            format!("within {} of the endpoint's", format_duration(NOTABLE_SKEW)),
         );
     }
     let text = format!(
         "skewed: {} {} the endpoint's; run corrects its own signatures, but certificates and other tools go by the host's time",
-        show(off),
+        format_duration(off),
         if skew > 0 { "behind" } else { "ahead of" }
     );
     let grade = if off >= REFUSED_SKEW {

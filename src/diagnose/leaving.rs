@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aws::auto_scaling::LifecycleHook;
-use base::duration::show;
+use base::duration::format_duration;
 use base::text::shell_word;
 use base::{Diagnosis, Grade};
 use etcd::{HookResult, LeaveSpec, Login};
@@ -75,9 +75,9 @@ fn judge_timeouts(spec: &LeaveSpec, hook: &LifecycleHook) -> Diagnosis {
     let text = format!(
         "{} is a terminate hook that waits {} for a heartbeat and {} in all, and leave needs up to {}",
         spec.hook,
-        show(heartbeat),
-        show(limit),
-        show(needed)
+        format_duration(heartbeat),
+        format_duration(limit),
+        format_duration(needed)
     );
     if limit > needed {
         return Diagnosis::new(SUBJECT, Grade::Pass, text);

@@ -8,13 +8,13 @@ use aws::{AwsError, REQUEST_LIMIT};
 use base::{Diagnosis, Grade, State};
 use checks::{kube_node, target_group};
 use host::http::Request;
-use host::state::Store;
+use host::state::StateDirectory;
 use host::tls::Tls;
 
 use super::context::{DoctorContext, ask, found, not_checked};
 use super::template::hook_outlasts;
 use super::{expiry, stack};
-use crate::check::Spec;
+use crate::check::CheckKind;
 
 pub async fn examine(context: &DoctorContext<'_>, is_reachable: bool) -> Vec<Diagnosis> {
     let mut diagnoses = Vec::new();
@@ -39,12 +39,12 @@ pub async fn examine(context: &DoctorContext<'_>, is_reachable: bool) -> Vec<Dia
     }
     for check in &context.plan.checks {
         match &check.spec {
-            Spec::TargetGroup(spec) => {
+            CheckKind::TargetGroup(spec) => {
                 diagnoses.push(balancer(&check.name, spec.observe(&context.aws).await))
             }
-            Spec::Etcd(spec) => diagnoses.extend(certificates(&check.name, &spec.tls).await),
-            Spec::Http(spec) => diagnoses.extend(certificates(&check.name, &spec.tls).await),
-            Spec::KubeNode(spec) => {
+            CheckKind::Etcd(spec) => diagnoses.extend(certificates(&check.name, &spec.tls).await),
+            CheckKind::Http(spec) => diagnoses.extend(certificates(&check.name, &spec.tls).await),
+            CheckKind::KubeNode(spec) => {
                 let fault = kube_node::kubeconfig_fault(spec).await;
                 diagnoses
                     .extend(fault.map(|cause| Diagnosis::new("kubeconfig", Grade::Fault, cause)));
@@ -55,9 +55,9 @@ pub async fn examine(context: &DoctorContext<'_>, is_reachable: bool) -> Vec<Dia
     diagnoses
 }
 
-/// What an earlier `run` has left in the state store that bears on the next one.
+/// What an earlier `run` has left in the state directory that bears on the next one.
 async fn record(context: &DoctorContext<'_>, address: &Address) -> Vec<Diagnosis> {
-    let store = Store::open(context.plan.delivery.state_dir.clone());
+    let store = StateDirectory::open(context.plan.delivery.state_dir.clone());
     let mut memory = store.read(vec![address.key.clone()]).await;
     let mut ledger = Ledger::default();
     if let Some(identity) = context.aws.api.metadata.known_identity() {

@@ -8,13 +8,13 @@ use checks::unit::{
     AGENT_UNIT, ReadError, Selector, Subject, Systemd, Unit, UnitSpec, Units, load_fault,
 };
 
-use crate::check::Spec;
+use crate::check::CheckKind;
 use crate::config::Plan;
 
 /// Diagnoses the plan's units, and the agent's own.
 pub(crate) async fn examine(plan: &Plan) -> Vec<Diagnosis> {
     let specs = plan.checks.iter().filter_map(|check| match &check.spec {
-        Spec::Unit(spec) => Some(spec),
+        CheckKind::Unit(spec) => Some(spec),
         _ => None,
     });
     let specs: Vec<_> = specs.collect();

@@ -5,28 +5,28 @@ use std::io::Read;
 use std::path::Path;
 
 use base::{Diagnosis, Grade};
-use checks::cloud_init::{Demand, absence};
+use checks::cloud_init::{Requirement, absence};
 use host::blocking;
 use host::files::read_text;
 
-use crate::check::Spec;
+use crate::check::CheckKind;
 use crate::config::Plan;
 
 /// Where cloud-init keeps this instance's scripts and `runcmd`, decoded. Only root may read them.
 const SCRIPTS: &str = "/var/lib/cloud/instance/scripts";
-const MOST_SCRIPTS: usize = 100;
+const MAX_SCRIPTS: usize = 100;
 const SCRIPT_LIMIT: usize = 1024 * 1024;
 
 pub(crate) async fn examine(plan: &Plan) -> Vec<Diagnosis> {
     let needs_cloud_init = plan.checks.iter().any(
-        |check| matches!(&check.spec, Spec::CloudInit(spec) if spec.demand == Demand::Success),
+        |check| matches!(&check.spec, CheckKind::CloudInit(spec) if spec.requirement == Requirement::Success),
     );
-    let look = blocking::with_path(Path::new(SCRIPTS), move |scripts| {
+    let poll = blocking::with_path(Path::new(SCRIPTS), move |scripts| {
         let mut diagnoses = interpreted_links(scripts);
         diagnoses.extend(needs_cloud_init.then(cloud_init));
         Ok(diagnoses)
     });
-    look.await.unwrap_or_else(|error| {
+    poll.await.unwrap_or_else(|error| {
         let text = format!("cannot read {SCRIPTS}: {error}");
         vec![Diagnosis::new("user-data", Grade::NotChecked, text)]
     })
@@ -45,7 +45,7 @@ fn cloud_init() -> Diagnosis {
 }
 
 /// The scripts that give Python a `cfn-signal` which is now a binary.
-fn interpreted_links(folder: &Path) -> Vec<Diagnosis> {
+fn interpreted_links(directory: &Path) -> Vec<Diagnosis> {
     let diagnose = |entry: std::fs::DirEntry| {
         let script = read_text(&entry.path(), SCRIPT_LIMIT).ok()?;
         let mut calls = script.lines().filter_map(interpreted_call);
@@ -57,8 +57,8 @@ fn interpreted_links(folder: &Path) -> Vec<Diagnosis> {
         let fix = format!("drop `{interpreter}` from that line of the user data");
         Some(Diagnosis::new("user-data", Grade::Fault, text).fix(fix))
     };
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.take(MOST_SCRIPTS).filter_map(diagnose).collect()
+    let entries = std::fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.take(MAX_SCRIPTS).filter_map(diagnose).collect()
 }
 
 /// The interpreter and the path in a line such as `python3 -u /usr/local/bin/cfn-signal -e 0`.

@@ -51,9 +51,9 @@ pub(crate) fn diagnoses_as_text(
     etcd_role: &[String],
     style: Style,
 ) -> String {
-    const MARGIN: usize = 13;
+    const INDENT: usize = 13;
     let mut page = Page::new(style);
-    let column = MARGIN
+    let column = INDENT
         + diagnoses
             .iter()
             .map(|diagnosis| width_of(&diagnosis.subject))
@@ -68,7 +68,7 @@ pub(crate) fn diagnoses_as_text(
             Grade::NotChecked => (Tone::Caution, "not checked"),
         };
         page.put(0, tone, grade)
-            .put(MARGIN, Tone::Plain, &diagnosis.subject)
+            .put(INDENT, Tone::Plain, &diagnosis.subject)
             .flow(column, Tone::Plain, &diagnosis.text);
         if let Some(fix) = &diagnosis.fix {
             page.put(column, Tone::Quiet, "fix:")

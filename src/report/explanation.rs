@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::layout::{Page, Style, Tone};
 
 /// Where the words start, after each line's label.
-const MARGIN: usize = 10;
+const INDENT: usize = 10;
 
 /// One line. Fields are only ever added.
 pub(crate) fn explanation_as_json(explanation: &Explanation) -> String {
@@ -38,7 +38,7 @@ pub(crate) fn explanation_as_text(explanation: &Explanation, style: Style) -> St
     }
     for gap in &explanation.gaps {
         page.put(0, Tone::Caution, "missing").flow(
-            MARGIN,
+            INDENT,
             Tone::Plain,
             &format!("{}: {}", gap.action, gap.reason),
         );
@@ -96,21 +96,21 @@ fn write_failure(page: &mut Page, failure: &ResourceFailure) {
         ""
     };
     page.put(0, Tone::Bad, "failed").flow(
-        MARGIN,
+        INDENT,
         Tone::Plain,
         &format!("{stack}/{resource} ({resource_type}) at {time}{when}"),
     );
-    page.flow(MARGIN, Tone::Plain, &failure.reason);
+    page.flow(INDENT, Tone::Plain, &failure.reason);
     for error in &failure.launch_errors {
         page.put(0, Tone::Bad, "launch")
-            .flow(MARGIN, Tone::Plain, error);
+            .flow(INDENT, Tone::Plain, error);
     }
     for instance in &failure.instances {
         write_instance(page, instance);
     }
     if failure.instances_omitted > 0 {
         let more = count(failure.instances_omitted, "more instance");
-        page.flow(MARGIN, Tone::Plain, &format!("and {more}"));
+        page.flow(INDENT, Tone::Plain, &format!("and {more}"));
     }
 }
 
@@ -129,14 +129,14 @@ fn write_instance(page: &mut Page, instance: &FailedInstance) {
         None => "no reason was found",
     };
     page.put(0, Tone::Bad, "instance").flow(
-        MARGIN,
+        INDENT,
         Tone::Plain,
         &format!("{} sent {sent}; {source}", instance.id),
     );
     if let Some(cause) = &instance.cause {
-        page.flow(MARGIN + 2, Tone::Plain, &cause.reason);
+        page.flow(INDENT + 2, Tone::Plain, &cause.reason);
         for line in &cause.details {
-            page.put(MARGIN + 2, Tone::Quiet, &format!("| {line}"))
+            page.put(INDENT + 2, Tone::Quiet, &format!("| {line}"))
                 .end();
         }
     }

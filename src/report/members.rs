@@ -1,7 +1,7 @@
 //! The table of etcd members in the text report.
 
-use base::duration::show;
-use base::text::{count, cut, printable};
+use base::duration::format_duration;
+use base::text::{count, printable, truncate};
 use base::{EtcdEvidence, MemberRow};
 
 use super::layout::{Page, Tone, width_of};
@@ -14,10 +14,10 @@ const CELLS: [Cell; 7] = [
     ("MEMBER", name),
     ("ID", |row| Some(row.id.clone())),
     ("ROLE", role),
-    ("VERSION", |row| Some(cut(row.version.as_ref()?, 20))),
+    ("VERSION", |row| Some(truncate(row.version.as_ref()?, 20))),
     ("DB", |row| row.db_bytes.map(size)),
-    ("READ", |row| row.read.map(show)),
-    ("COMMIT", |row| row.commit.map(show)),
+    ("READ", |row| row.read.map(format_duration)),
+    ("COMMIT", |row| row.commit.map(format_duration)),
 ];
 /// The columns that a narrow terminal does without, the first one first.
 const DISPENSABLE: [&str; 4] = ["READ", "COMMIT", "DB", "VERSION"];
@@ -28,7 +28,7 @@ fn name(row: &MemberRow) -> Option<String> {
     let name = if row.name.is_empty() {
         "-".into()
     } else {
-        cut(&row.name, 80)
+        truncate(&row.name, 80)
     };
     Some(if row.this_member {
         format!("{name} (this)")

@@ -18,7 +18,7 @@ pub(crate) use json::render_with;
 pub(crate) use layout::Style;
 pub(crate) use live::live_view;
 pub(crate) use nagios::{NAGIOS_UNKNOWN, nagios_code};
-pub(crate) use text::Question;
+pub(crate) use text::Headline;
 
 use base::{Format, Report};
 
@@ -26,12 +26,12 @@ use base::{Format, Report};
 pub(crate) fn render(
     report: &Report,
     format: Format,
-    question: Question,
+    headline: Headline,
     style: Style,
     now: SystemTime,
 ) -> String {
     match format {
-        Format::Text => text::render(report, question, style),
+        Format::Text => text::render(report, headline, style),
         Format::Json => render_with(report, []),
         Format::Nagios => nagios::render(report),
         Format::Prometheus => prometheus::render(report, now),

@@ -1,6 +1,6 @@
 //! A Nagios plugin's output and exit code.
 
-use base::text::{count, cut, printable};
+use base::text::{count, printable, truncate};
 use base::{Outcome, Report, Verdict};
 
 /// Nagios's exit code for no verdict, and also for bad arguments.
@@ -27,7 +27,7 @@ pub(crate) fn nagios_code(report: &Report) -> u8 {
 
 /// Escapes text for one line of output, where a `|` would start performance data.
 fn escape(text: &str) -> String {
-    cut(&printable(text).replace('|', "/"), 1000)
+    truncate(&printable(text).replace('|', "/"), 1000)
 }
 
 /// A summary line with performance data, and then a line for each check, warning and signal.

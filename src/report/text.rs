@@ -2,21 +2,21 @@
 
 use std::time::Duration;
 
-use base::duration::show;
-use base::text::{count, cut};
+use base::duration::format_duration;
+use base::text::{count, truncate};
 use base::{CheckReport, Outcome, Report, SignalReport, State, UnitGroup, Verdict};
 
 use super::layout::{Page, Style, Tone, width_of};
 use super::members::write_members;
 
 /// Where names and evidence start, after the state.
-pub(super) const MARGIN: usize = 9;
+pub(super) const INDENT: usize = 9;
 /// A longer name does not push every reason to the right.
-pub(crate) const WIDEST_NAME: usize = 28;
+pub(crate) const MAX_NAME_WIDTH: usize = 28;
 
 /// What the command was asked, which decides the words of the headline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Question {
+pub(crate) enum Headline {
     IsReady,
     MayGo,
 }
@@ -39,24 +39,24 @@ pub(crate) fn reason_column<'a>(checks: impl IntoIterator<Item = &'a CheckReport
     let widths = checks
         .into_iter()
         .map(|check| width_of(&check.short_name()));
-    MARGIN
+    INDENT
         + widths
-            .filter(|width| *width <= WIDEST_NAME)
+            .filter(|width| *width <= MAX_NAME_WIDTH)
             .max()
             .unwrap_or(2)
         + 2
 }
 
-pub(crate) fn render(report: &Report, question: Question, style: Style) -> String {
+pub(crate) fn render(report: &Report, headline: Headline, style: Style) -> String {
     let mut page = Page::new(style);
-    headline(&mut page, report, question);
+    add_headline(&mut page, report, headline);
     let column = reason_column(&report.checks);
     for check in worst_first(&report.checks) {
         write_check(&mut page, check, column);
     }
     for warning in &report.warnings {
         page.put(0, Tone::Caution, "warning")
-            .flow(MARGIN, Tone::Plain, warning);
+            .flow(INDENT, Tone::Plain, warning);
     }
     report
         .signals
@@ -65,18 +65,18 @@ pub(crate) fn render(report: &Report, question: Question, style: Style) -> Strin
     page.finish()
 }
 
-fn headline(page: &mut Page, report: &Report, question: Question) {
-    let (tone, answer) = match (report.verdict, question) {
-        (Verdict::Ready, Question::IsReady) => (Tone::Good, "ready"),
-        (Verdict::Ready, Question::MayGo) => (Tone::Good, "yes"),
-        (Verdict::NotReady, Question::IsReady) => (Tone::Bad, "not ready"),
-        (Verdict::NotReady, Question::MayGo) => (Tone::Bad, "no"),
+fn add_headline(page: &mut Page, report: &Report, headline: Headline) {
+    let (tone, answer) = match (report.verdict, headline) {
+        (Verdict::Ready, Headline::IsReady) => (Tone::Good, "ready"),
+        (Verdict::Ready, Headline::MayGo) => (Tone::Good, "yes"),
+        (Verdict::NotReady, Headline::IsReady) => (Tone::Bad, "not ready"),
+        (Verdict::NotReady, Headline::MayGo) => (Tone::Bad, "no"),
         (Verdict::Unknown, _) => (Tone::Caution, "could not tell"),
     };
     let time = if report.elapsed < Duration::from_secs(1) {
         String::new()
     } else {
-        format!(" after {}", show(report.elapsed))
+        format!(" after {}", format_duration(report.elapsed))
     };
     let tally = |state: State| {
         let number = report
@@ -110,7 +110,7 @@ fn headline(page: &mut Page, report: &Report, question: Question) {
         .put(0, Tone::Plain, &format!("{time}{checks}"))
         .end();
     if has_caveat {
-        let names = cut(&failing.join(", "), 200);
+        let names = truncate(&failing.join(", "), 200);
         page.flow(
             0,
             Tone::Caution,
@@ -138,15 +138,15 @@ fn write_check(page: &mut Page, check: &CheckReport, column: usize) {
         if check.advisory { "(advisory) " } else { "" }
     );
     page.put(0, tone, finding.state.as_str())
-        .put(MARGIN, Tone::Plain, &check.short_name());
-    let after_name = MARGIN + width_of(&check.short_name()) + 2;
+        .put(INDENT, Tone::Plain, &check.short_name());
+    let after_name = INDENT + width_of(&check.short_name()) + 2;
     if after_name <= column || page.fits(after_name + width_of(&reason)) {
         page.flow(column.max(after_name), Tone::Plain, &reason);
     } else {
         page.end();
         page.flow(column, Tone::Plain, &reason);
     }
-    let indent = MARGIN + 2;
+    let indent = INDENT + 2;
     match group {
         Some(group) => write_units(page, group, indent),
         None => write_details(page, &finding.details, indent),
@@ -175,7 +175,7 @@ fn write_details(page: &mut Page, details: &[String], indent: usize) {
 fn write_commands(page: &mut Page, commands: &[String], indent: usize) {
     let widest = commands.iter().map(|command| width_of(command)).max();
     let width = "next: ".len() + widest.unwrap_or(0);
-    let mut places = [indent, MARGIN + 2, 2].into_iter();
+    let mut places = [indent, INDENT + 2, 2].into_iter();
     let indent = places
         .find(|place| page.fits(place + width))
         .unwrap_or(indent);
@@ -190,12 +190,12 @@ fn write_commands(page: &mut Page, commands: &[String], indent: usize) {
 fn write_units(page: &mut Page, group: &UnitGroup, indent: usize) {
     for row in &group.rows {
         page.put(indent, row.state.into(), row.state.as_str()).flow(
-            indent + MARGIN,
+            indent + INDENT,
             Tone::Plain,
             &format!("{}: {}", row.name, row.reason),
         );
-        write_details(page, &row.details, indent + MARGIN + 2);
-        write_commands(page, &row.next, indent + MARGIN + 2);
+        write_details(page, &row.details, indent + INDENT + 2);
+        write_commands(page, &row.next, indent + INDENT + 2);
     }
     if group.omitted > 0 {
         page.flow(
@@ -229,5 +229,5 @@ fn write_signal(page: &mut Page, signal: &SignalReport) {
         format!("{words}: {}", signal.detail)
     };
     page.put(0, tone, "signal")
-        .flow(MARGIN, Tone::Plain, &words);
+        .flow(INDENT, Tone::Plain, &words);
 }

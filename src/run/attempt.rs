@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use aws::signal::{DeliveryError, Round};
-use base::duration::show;
+use aws::signal::{DeliveryError, Recipients};
+use base::duration::format_duration;
 use base::retry::RetryClass;
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 use base::{Lifecycle, Outcome, Receipt, RecordKey, Report, Signal, Status};
 
 use super::protocol::{Action, LogLevel, ReadPurpose};
 use super::state::{AttemptStep, CurrentVerdict, Machine, Phase};
 
-/// The checks are looked at again before every attempt to send, unless it is the first attempt and
+/// The checks are polled again before every attempt to send, unless it is the first attempt and
 /// the verdict is at most this old. An address this recent is not resolved again either.
 const FRESH_FOR: Duration = Duration::from_millis(250);
 /// The pause before another attempt, when the instance's lifecycle state could not be read.
 const LIFECYCLE_PAUSE: Duration = Duration::from_secs(1);
 /// The longest reason that stack events show.
-const LONGEST_REASON: usize = 1024;
+const MAX_REASON_LENGTH: usize = 1024;
 
 /// The steps of an attempt, in the order of `AttemptStep`. A step that returns a `bool` returns true
 /// if the attempt has moved on, and false if it is waiting for an event.
@@ -60,7 +60,7 @@ impl Machine {
     pub(super) fn finish_reading_state(&mut self) {
         if self.records.ledger.has_record_in_doubt() {
             let since = *self.records.owner_unknown_since.get_or_insert(self.now);
-            if self.now < since + self.longest_outage() {
+            if self.now < since + self.max_outage() {
                 return self.back_off(LIFECYCLE_PAUSE);
             }
             self.warn(["cannot read the instance id; assuming that the saved signal records belong to this instance".into()]);
@@ -70,22 +70,22 @@ impl Machine {
         self.confirm();
     }
 
-    /// Asks for fresh looks, unless the verdict was confirmed within `FRESH_FOR`.
+    /// Asks for fresh polls, unless the verdict was confirmed within `FRESH_FOR`.
     pub(super) fn confirm(&mut self) {
         if self
             .wait
             .confirmed_at
             .is_none_or(|confirmed| self.now > confirmed + FRESH_FOR)
         {
-            self.wait.decision.demand_fresh();
+            self.wait.decision.require_fresh_polls();
         }
         self.enter_step(AttemptStep::Confirming);
     }
 
-    /// Fresh looks have confirmed the verdict. A FAILURE must pass the quorum question next.
+    /// Fresh polls have confirmed the verdict. A FAILURE must pass the quorum question next.
     pub(super) fn finish_confirming(&mut self, status: Status) -> bool {
         self.wait.confirmed_at = Some(self.now);
-        if self.recipients(status) == Round::default() {
+        if self.recipients(status) == Recipients::default() {
             self.back_off(Duration::ZERO);
         } else if status == Status::Failure {
             self.quorum.request.forget_answer();
@@ -165,7 +165,7 @@ impl Machine {
         } else if needs_lifecycle
             && self
                 .lifecycle
-                .is_worth_waiting_for(self.longest_outage(), self.now)
+                .is_worth_waiting_for(self.max_outage(), self.now)
         {
             self.back_off(LIFECYCLE_PAUSE);
         } else if !self.hold_back(status) {
@@ -181,10 +181,10 @@ impl Machine {
     /// none is left open for a later verdict.
     fn hold_back(&mut self, status: Status) -> bool {
         let (outcome, detail) = match status {
-            Status::Failure => match self.quorum.objection(&self.records.ledger) {
-                Some(objection) => (
+            Status::Failure => match self.quorum.reason_to_withhold(&self.records.ledger) {
+                Some(reason_to_withhold) => (
                     Outcome::Withheld,
-                    format!("it would get this instance terminated, and {objection}"),
+                    format!("it would get this instance terminated, and {reason_to_withhold}"),
                 ),
                 None => return false,
             },
@@ -214,8 +214,8 @@ impl Machine {
     }
 
     /// Writes the failure tag if one is due, after which the verdict is confirmed again. Otherwise
-    /// it records the attempts in the state store.
-    fn tag_or_record(&mut self, status: Status, recipients: Round) {
+    /// it records the attempts in the state directory.
+    fn tag_or_record(&mut self, status: Status, recipients: Recipients) {
         let is_real = !self.plan.dry_run && !recipients.resolved.is_empty();
         if is_real && status == Status::Failure && self.plan.has_failure_tag && !self.is_tagged {
             self.is_tagged = true;
@@ -249,12 +249,17 @@ impl Machine {
     }
 
     /// Sends to the attempt's targets, once the attempts have been recorded.
-    pub(super) fn send(&mut self, status: Status, recipients: Round) -> bool {
+    pub(super) fn send(&mut self, status: Status, recipients: Recipients) -> bool {
         if self.records.writes_due > 0 {
             return false;
         }
-        // The checks' own looks may have brought news of the quorum since the last check.
-        if status == Status::Failure && self.quorum.objection(&self.records.ledger).is_some() {
+        // The checks' own polls may have brought a new answer about quorum since the last check.
+        if status == Status::Failure
+            && self
+                .quorum
+                .reason_to_withhold(&self.records.ledger)
+                .is_some()
+        {
             self.abandon_recording();
             return true;
         }
@@ -391,7 +396,11 @@ impl Machine {
             let name = self.wait.delivery.name(target);
             self.log(
                 LogLevel::Warning,
-                format!("{name}: {}; trying again in {}", error.text, show(pause)),
+                format!(
+                    "{name}: {}; trying again in {}",
+                    error.text,
+                    format_duration(pause)
+                ),
             );
         }
     }
@@ -410,10 +419,10 @@ impl Machine {
         }
     }
 
-    fn recipients(&self, status: Status) -> Round {
+    fn recipients(&self, status: Status) -> Recipients {
         self.wait
             .delivery
-            .round(status, self.attempted_targets(), &self.records.ledger)
+            .recipients(status, self.attempted_targets(), &self.records.ledger)
     }
 
     fn signal(&self, status: Status) -> Signal {
@@ -424,7 +433,7 @@ impl Machine {
             .unwrap_or_default();
         Signal {
             status,
-            reason: cut(&printable(&reason), LONGEST_REASON),
+            reason: truncate(&printable(&reason), MAX_REASON_LENGTH),
             data: String::new(),
         }
     }

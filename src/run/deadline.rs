@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-use base::duration::show;
-use base::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
+use base::duration::format_duration;
+use base::{DEADLINE_MARGIN, MIN_HOOK_WAIT, SignalTimeouts};
 use serde::{Deserialize, Serialize};
 
 use super::request::RepeatedRequest;
@@ -149,19 +149,24 @@ impl ResourceInProgress {
         let time_left = [waited, since_launch, since_start]
             .into_iter()
             .find_map(|waited| timeout.checked_sub(waited))
-            .ok_or_else(|| format!("{name} still waits after its {policy} of {}", show(timeout)))?;
+            .ok_or_else(|| {
+                format!(
+                    "{name} still waits after its {policy} of {}",
+                    format_duration(timeout)
+                )
+            })?;
 
         let own_limit = (
             own.now + time_left,
-            format!("the {policy} of {name}, {},", show(timeout)),
+            format!("the {policy} of {name}, {},", format_duration(timeout)),
         );
         let stack_limit = (self.stack_time_left)
             .map(|left| (own.now + left, "the stack's TimeoutInMinutes".to_owned()));
         let hook_limit = own.has_launch_hook.then(|| {
-            let left = SHORTEST_HOOK_WAIT.saturating_sub(since_launch.max(since_start));
+            let left = MIN_HOOK_WAIT.saturating_sub(since_launch.max(since_start));
             let source = format!(
                 "the {} that any launch hook allows",
-                show(SHORTEST_HOOK_WAIT)
+                format_duration(MIN_HOOK_WAIT)
             );
             ((own.now + left).max(own.default_deadline), source)
         });
@@ -204,7 +209,7 @@ impl DeadlineWatch {
     pub fn observe(&mut self, reading: StackReading, own: OwnWait) -> Option<String> {
         let may_change = !matches!(reading, StackReading::StackIdle(_));
         // A batch's wait may begin at any moment, and must be seen well before its end.
-        let longest_interval = match &reading {
+        let max_interval = match &reading {
             StackReading::InProgress(resource)
                 if resource.event_kind() == EventKind::BeforeBatch =>
             {
@@ -232,11 +237,11 @@ impl DeadlineWatch {
         let at = found
             .as_ref()
             .map_or(own.default_deadline, |found| found.at);
-        let length = show(at.saturating_sub(own.began));
+        let length = format_duration(at.saturating_sub(own.began));
         let line = match &found {
             Ok(found) => format!(
                 "the deadline is {length}, which is {} before {} ends",
-                show(DEADLINE_MARGIN),
+                format_duration(DEADLINE_MARGIN),
                 found.source
             ),
             Err(cause) => format!("the deadline is the default of {length}: {cause}"),
@@ -246,7 +251,7 @@ impl DeadlineWatch {
         // Rarely in the middle of a long wait, and often near its start and its end.
         let interval = (own.now.saturating_sub(own.began).max(FIRST_INTERVAL))
             .min(at.saturating_sub(own.now) / 2)
-            .min(longest_interval)
+            .min(max_interval)
             .max(MIN_INTERVAL);
         let next = own.now + interval;
         self.request

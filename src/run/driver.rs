@@ -10,7 +10,7 @@ use etcd::{EtcdSpec, ask_about_quorum, settings_after_reload};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use host::state::Store;
+use host::state::StateDirectory;
 use host::watchers::{Clock, Watchers};
 use host::{notify, shutdown};
 
@@ -19,7 +19,7 @@ use super::revision::{Reload, Revision, Revisions};
 use super::stack_reader::StackReader;
 use super::state::Machine;
 use super::supervision::Supervision;
-use crate::check::{self, ProbeContext, Spec};
+use crate::check::{self, CheckKind, ProbeContext};
 use crate::config::Plan;
 
 type Tasks = FuturesUnordered<LocalBoxFuture<'static, Event>>;
@@ -38,7 +38,7 @@ pub struct Driver {
     /// How to reach this host's etcd member. It is kept when a reload drops the etcd check, so that
     /// a FAILURE can still be withheld.
     etcd: Option<EtcdSpec>,
-    store: Store,
+    store: StateDirectory,
     watchers: Option<Watchers>,
     targets: Vec<Rc<Target>>,
     /// The target that got the last heartbeat.
@@ -53,9 +53,9 @@ impl Driver {
     /// Must be called inside a `LocalSet`.
     pub fn start(plan: Plan, is_broken: bool, reload: Reload, supervision: Supervision) -> Driver {
         let (clock, in_use) = (supervision.clock(), Revision::new(plan, 0, is_broken));
-        let (outline, now) = ((*in_use.outline).clone(), clock.now());
+        let (run_plan, now) = ((*in_use.run_plan).clone(), clock.now());
         let (machine, actions) =
-            Machine::start(outline, supervision.checkpoint(), fastrand::u64(..), now);
+            Machine::start(run_plan, supervision.checkpoint(), fastrand::u64(..), now);
         let mut driver = Driver {
             machine,
             clock,
@@ -69,7 +69,7 @@ impl Driver {
                 stable_for: in_use.plan.timing.stable_for,
             },
             etcd: in_use.etcd(),
-            store: Store::open(in_use.plan.delivery.state_dir.clone()),
+            store: StateDirectory::open(in_use.plan.delivery.state_dir.clone()),
             last_usable: in_use.plan.clone(),
             in_use,
             watchers: None,
@@ -84,16 +84,16 @@ impl Driver {
 
     /// Waits for the next event. It is safe to cancel, as in a `select!`.
     pub async fn next_event(&mut self) -> Event {
-        let looks = async {
+        let polls = async {
             match &mut self.watchers {
-                Some(watchers) => watchers.news().await,
+                Some(watchers) => watchers.change().await,
                 None => std::future::pending().await,
             }
         };
-        // Looks come first, so that the machine never acts while one that speaks against it is queued.
+        // Polls come first, so that the machine never acts while one that speaks against it is queued.
         tokio::select! {
             biased;
-            observations = looks => Event::Looks(observations),
+            observations = polls => Event::Polls(observations),
             Some(event) = self.tasks.next() => event,
             Some(event) = self.wait_tasks.next() => event,
             () = self.clock.sleep_until(self.wake_at) => Event::Tick,
@@ -125,7 +125,7 @@ impl Driver {
             .checks
             .iter()
             .find_map(|check| match &check.spec {
-                Spec::CloudInit(spec) if spec.memory.is_some() => Some(CloudInitProbe::new(
+                CheckKind::CloudInit(spec) if spec.memory.is_some() => Some(CloudInitProbe::new(
                     spec.clone(),
                     self.context.systemd.clone(),
                 )),
@@ -147,7 +147,7 @@ impl Driver {
                 checks,
                 targets,
             } => self.start_wait(revision, &checks, &targets, now),
-            Action::Look(agenda) => self.watchers.as_ref()?.look_now(&agenda),
+            Action::Poll(next_polls) => self.watchers.as_ref()?.poll_now(&next_polls),
             Action::ReadConfig => self.spawn(self.revisions.read()),
             Action::ReadLifecycle => self.spawn(async move {
                 Event::LifecycleRead(aws.lifecycle().await.map_err(|error| error.to_string()))
@@ -238,7 +238,7 @@ impl Driver {
             }
             Action::UnlockState => store.unlock(),
             Action::AskQuorum { last_answer } => {
-                let (spec, is_broken) = (self.etcd.clone(), self.in_use.outline.is_broken);
+                let (spec, is_broken) = (self.etcd.clone(), self.in_use.run_plan.is_broken);
                 self.spawn(async move {
                     Event::QuorumAnswered(
                         ask_about_quorum(spec.as_ref(), last_answer.as_ref(), is_broken).await,
@@ -298,7 +298,7 @@ impl Driver {
     }
 
     fn start_wait(&mut self, revision: u64, checks: &[usize], targets: &[usize], now: Duration) {
-        if revision != self.in_use.outline.revision {
+        if revision != self.in_use.run_plan.revision {
             self.adopt(self.revisions.newest());
         }
         let (plan, aws) = (&self.in_use.plan, &self.context.aws);
@@ -326,10 +326,10 @@ impl Driver {
     fn adopt(&mut self, revision: Revision) {
         let (plan, etcd) = (&revision.plan, revision.etcd());
         (self.context.aws, self.context.stable_for) = (revision.aws(), plan.timing.stable_for);
-        self.etcd = settings_after_reload(self.etcd.take(), etcd, revision.outline.is_broken);
-        if !revision.outline.is_broken {
+        self.etcd = settings_after_reload(self.etcd.take(), etcd, revision.run_plan.is_broken);
+        if !revision.run_plan.is_broken {
             if self.store.path() != plan.delivery.state_dir {
-                self.store = Store::open(plan.delivery.state_dir.clone());
+                self.store = StateDirectory::open(plan.delivery.state_dir.clone());
             }
             self.last_usable = plan.clone();
         }

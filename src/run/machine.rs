@@ -7,9 +7,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use aws::signal::{Address, DeliveryError};
-use base::duration::show;
+use base::duration::format_duration;
 use base::wait::Observation;
-use base::{CheckReport, Finality, QuorumAnswer};
+use base::{CheckReport, Permanence, QuorumAnswer};
 
 use super::deadline::{DeadlineWatch, OwnWait, StackReading};
 use super::lifecycle;
@@ -73,7 +73,7 @@ impl Machine {
         self.now = now;
         let was_suspended = self.wait.decision.advance(now);
         if was_suspended {
-            self.await_fresh_looks();
+            self.await_fresh_polls();
         }
         self.apply_event(event);
         while self.progress() {}
@@ -86,13 +86,8 @@ impl Machine {
 
     /// While there is no verdict: the checks' results, the time that has passed, and the timeout.
     pub fn waiting_for(&self) -> Option<(Vec<CheckReport>, Duration, Duration)> {
-        (self.phase == Phase::Waiting).then(|| {
-            (
-                self.wait.decision.standings(),
-                self.elapsed(),
-                self.timeout(),
-            )
-        })
+        (self.phase == Phase::Waiting)
+            .then(|| (self.wait.decision.results(), self.elapsed(), self.timeout()))
     }
 
     /// Stores what the event says. Most changes of phase are left to `progress`.
@@ -100,7 +95,7 @@ impl Machine {
         match event {
             Event::Tick => {}
             Event::Interrupted => self.stop_early(End::Interrupted),
-            Event::Looks(observations) => observations
+            Event::Polls(observations) => observations
                 .into_iter()
                 .for_each(|observation| self.observe(observation)),
             Event::ConfigRead { revision, content } => {
@@ -188,8 +183,8 @@ impl Machine {
         } else if crashes > 0 {
             let line = format!(
                 "the last process crashed or was killed; going on at {} of {}",
-                show(self.elapsed()),
-                show(self.timeout())
+                format_duration(self.elapsed()),
+                format_duration(self.timeout())
             );
             self.log(LogLevel::Warning, line);
         }
@@ -227,9 +222,9 @@ impl Machine {
     }
 
     fn observe(&mut self, mut observation: Observation) {
-        if let Observation::Check { look, .. } = &mut observation {
-            if let Some(own) = look
-                .saw
+        if let Observation::Check { poll, .. } = &mut observation {
+            if let Some(own) = poll
+                .finding
                 .evidence
                 .etcd()
                 .and_then(|etcd| etcd.own_answer.clone())
@@ -239,9 +234,9 @@ impl Machine {
             // Whoever edited the files may be about to correct them, so an error that a reload
             // brings does not end the wait at once.
             if self.config.has_reloaded
-                && (self.plan.is_broken || look.saw.finality == Finality::Misuse)
+                && (self.plan.is_broken || poll.finding.permanence == Permanence::UsageError)
             {
-                look.saw.finality = Finality::Open;
+                poll.finding.permanence = Permanence::Temporary;
             }
         }
         if let Some(change) = self.wait.decision.observe(observation) {
@@ -367,8 +362,8 @@ impl Machine {
             wake = wake.min(due.filter(|due| *due > now).unwrap_or(wake));
         }
         for action in &self.actions {
-            if let Action::Look(agenda) = action {
-                wake = wake.min(agenda.until);
+            if let Action::Poll(next_polls) = action {
+                wake = wake.min(next_polls.until);
             }
         }
         if self.heartbeat_repeat_due.is_some_and(|due| due <= now) {
@@ -382,8 +377,8 @@ impl Machine {
                     LogLevel::Info,
                     format!(
                         "{} of {}: {}",
-                        show(self.elapsed()),
-                        show(self.timeout()),
+                        format_duration(self.elapsed()),
+                        format_duration(self.timeout()),
                         self.activity()
                     ),
                 );

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use aws::signal::{Address, DeliveryError, TargetTraits};
-use base::wait::{Agenda, CheckInfo, Observation};
+use base::wait::{CheckInfo, NextPolls, Observation};
 use base::{
     Lifecycle, MemberAnswer, Memory, QuorumAnswer, Receipt, RecordKey, Report, Signal, StateChange,
     Timing,
@@ -82,7 +82,7 @@ pub enum Event {
     Tick,
     /// SIGTERM or SIGINT.
     Interrupted,
-    Looks(Vec<Observation>),
+    Polls(Vec<Observation>),
     /// The revision grows whenever the files differ from the last reading.
     ConfigRead {
         revision: u64,
@@ -130,14 +130,14 @@ pub enum Event {
 /// Work that the machine asks the driver to do.
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Stops all looks, `Resolve`s, `ReadStack`s and `Heartbeat`s, whose events must no longer come. Then starts
+    /// Stops all polls, `Resolve`s, `ReadStack`s and `Heartbeat`s, whose events must no longer come. Then starts
     /// looking at these checks of the plan of this revision, on behalf of these of its targets.
     StartWait {
         revision: u64,
         checks: Vec<usize>,
         targets: Vec<usize>,
     },
-    Look(Agenda),
+    Poll(NextPolls),
     ReadConfig,
     ReadLifecycle,
     ReadShutdown,
@@ -150,7 +150,7 @@ pub enum Action {
     Resolve {
         target: usize,
     },
-    /// Reads the records of these keys, and as many others as a scan of the folder finds.
+    /// Reads the records of these keys, and as many others as a scan of the directory finds.
     ReadState {
         keys: Vec<RecordKey>,
         purpose: ReadPurpose,
@@ -213,7 +213,7 @@ pub enum End {
     /// There is a verdict, and every target has an outcome.
     Signalled,
     /// The flags do not fit this host.
-    Misuse,
+    UsageError,
     Interrupted,
     /// The system is shutting down, or the instance is being terminated in a warm pool.
     Stopping,

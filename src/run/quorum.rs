@@ -6,13 +6,13 @@ use base::{MemberAnswer, Memory, QuorumAnswer, StateChange};
 use super::request::RepeatedRequest;
 
 /// Keeps the evidence on whether quorum needs this member. A FAILURE gets the instance terminated,
-/// so none is sent while `objection` returns a reason.
+/// so none is sent while `reason_to_withhold` returns a reason.
 #[derive(Default)]
 pub(super) struct QuorumGuard {
     pub request: RepeatedRequest,
     /// This member's last answer to this process.
     heard: Option<MemberAnswer>,
-    /// Its last answer in the state store, and the instance that heard it.
+    /// Its last answer in the state directory, and the instance that heard it.
     stored: Option<(Option<String>, MemberAnswer)>,
     /// The newest evidence of any kind.
     latest: Option<QuorumAnswer>,
@@ -62,7 +62,7 @@ impl QuorumGuard {
 
     /// Why a FAILURE must be withheld, if it must. A current answer from the cluster overrides this
     /// member's remembered one.
-    pub fn objection(&self, ledger: &Ledger) -> Option<String> {
+    pub fn reason_to_withhold(&self, ledger: &Ledger) -> Option<String> {
         let remembered = || {
             let needed = self.last_answer(ledger)?.needed.as_ref()?;
             Some(format!("at this member's last answer {needed}"))

@@ -10,7 +10,7 @@ const INTERVAL: Duration = Duration::from_secs(2);
 /// or a missing check.
 const SETTLE: Duration = Duration::from_secs(1);
 /// Files that keep changing are acted on after this long anyway.
-const LONGEST_SETTLE: Duration = Duration::from_secs(5);
+const MAX_SETTLE: Duration = Duration::from_secs(5);
 
 struct Change {
     revision: u64,
@@ -47,7 +47,7 @@ impl ConfigWatch {
                 Some(change) => (change.began, now),
                 None => (now, now),
             };
-            let is_settled = now >= seen + SETTLE || now >= began + LONGEST_SETTLE;
+            let is_settled = now >= seen + SETTLE || now >= began + MAX_SETTLE;
             self.change = Some(Change {
                 revision,
                 content,

@@ -6,7 +6,7 @@ use base::{Lifecycle, Outcome, SignalReport};
 
 use super::deadline::DeadlineWatch;
 use super::protocol::{ConfigContent, End, LogLevel, RunPlan};
-use super::state::{MOST_LATE_CHANGES, Machine, Phase, Stage, Wait};
+use super::state::{MAX_LATE_CHANGES, Machine, Phase, Stage, Wait};
 
 impl Machine {
     /// Switches between the wait for a warm pool and the wait for service. A launch hook fires on
@@ -43,7 +43,7 @@ impl Machine {
     /// Starts the wait again once a change to the files has settled. Until then, it holds back the
     /// delivery. Returns true if anything changed.
     pub(super) fn follow_config(&mut self) -> bool {
-        if self.late.reloads > MOST_LATE_CHANGES {
+        if self.late.reloads > MAX_LATE_CHANGES {
             return false;
         }
         let Some(content) = self.config.take_settled_change() else {
@@ -55,7 +55,7 @@ impl Machine {
         };
         self.late.reloads += u32::from(self.now > self.deadline());
         match content {
-            _ if self.late.reloads > MOST_LATE_CHANGES => {
+            _ if self.late.reloads > MAX_LATE_CHANGES => {
                 self.return_to_waiting();
                 self.fail_for_good(
                     "config",

@@ -8,7 +8,7 @@ use etcd::EtcdSpec;
 use futures_util::future::LocalBoxFuture;
 
 use super::protocol::{ConfigContent, Event, RunPlan};
-use crate::check::{self, Spec};
+use crate::check::{self, CheckKind};
 use crate::config::{Plan, warm_pool_check};
 
 /// The configuration files, where they differ from the last reading.
@@ -24,11 +24,11 @@ pub enum Reloaded {
 /// Reads the configuration files again. Gives `None` if they have not changed.
 pub(super) type Reload = Box<dyn Fn() -> LocalBoxFuture<'static, Option<Reloaded>>>;
 
-/// A full plan, and the outline of it that the machine works with.
+/// A full plan, and the part of it that the machine works with.
 #[derive(Clone)]
 pub(super) struct Revision {
     pub plan: Rc<Plan>,
-    pub outline: Rc<RunPlan>,
+    pub run_plan: Rc<RunPlan>,
 }
 
 impl Revision {
@@ -38,7 +38,7 @@ impl Revision {
         plan.checks.extend(extra);
         let checks = plan.checks.iter().enumerate();
         let user_data = checks.filter(|(_, check)| check.spec.is_user_data());
-        let outline = RunPlan {
+        let run_plan = RunPlan {
             revision,
             timing: plan.timing,
             has_own_timeout: plan.has_own_timeout,
@@ -55,7 +55,7 @@ impl Revision {
         };
         Revision {
             plan: Rc::new(plan),
-            outline: Rc::new(outline),
+            run_plan: Rc::new(run_plan),
         }
     }
 
@@ -70,7 +70,7 @@ impl Revision {
 
     pub fn etcd(&self) -> Option<EtcdSpec> {
         self.plan.checks.iter().find_map(|check| match &check.spec {
-            Spec::Etcd(spec) => Some(spec.clone()),
+            CheckKind::Etcd(spec) => Some(spec.clone()),
             _ => None,
         })
     }
@@ -89,7 +89,7 @@ impl Latest {
         self.content = match reloaded {
             Reloaded::Plan { plan, is_broken } => {
                 self.planned = Revision::new(*plan, self.revision, is_broken);
-                ConfigContent::Plan(self.planned.outline.clone())
+                ConfigContent::Plan(self.planned.run_plan.clone())
             }
             Reloaded::Empty(cause) => ConfigContent::Empty(cause),
         };
@@ -105,8 +105,8 @@ pub(super) struct Revisions {
 impl Revisions {
     pub fn new(first: &Revision, reload: Reload) -> Revisions {
         let latest = Latest {
-            revision: first.outline.revision,
-            content: ConfigContent::Plan(first.outline.clone()),
+            revision: first.run_plan.revision,
+            content: ConfigContent::Plan(first.run_plan.clone()),
             planned: first.clone(),
         };
         Revisions {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 
 use super::protocol::LogLevel;
 use super::request::RepeatedRequest;
@@ -35,7 +35,7 @@ impl Machine {
         {
             let line = format!(
                 "a shutdown is scheduled in {}, so SUCCESS is left to the next boot",
-                show(left)
+                format_duration(left)
             );
             self.log(LogLevel::Info, line);
         }

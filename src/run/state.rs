@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use aws::signal::{Delivery, Ledger, Round};
+use aws::signal::{Delivery, Ledger, Recipients};
 use base::wait::Decision;
 use base::{CheckReport, Finding, Outcome, SignalReport, StateChange, Status, Verdict};
 
@@ -21,10 +21,10 @@ pub(super) const PROGRESS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// After the deadline, the verdict and the configuration may each change this often. Without a
 /// limit, a check that flaps or a file that keeps changing would put off the signal for ever.
-pub(super) const MOST_LATE_CHANGES: u32 = 3;
+pub(super) const MAX_LATE_CHANGES: u32 = 3;
 /// After this many crashes, `run` leaves the checks out, since they may be the cause, and fails.
 pub(super) const MAX_CRASHES: u32 = 8;
-const LONGEST_OUTAGE: Duration = Duration::from_secs(30);
+const MAX_OUTAGE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -63,7 +63,7 @@ pub(super) enum AttemptStep {
     /// Writing a FAILURE's reason to the instance's tag.
     Tagging,
     /// Recording the attempt in the state directory, before it is made.
-    Recording(Round),
+    Recording(Recipients),
     /// Waiting for the targets' replies.
     Sending { replies_due: usize },
 }
@@ -124,7 +124,7 @@ pub(super) struct Wait {
     pub delivery: Delivery,
     /// One for each target.
     pub watches: Vec<TargetWatch>,
-    /// When looks last confirmed the verdict. Each attempt to send resets it to `None`.
+    /// When polls last confirmed the verdict. Each attempt to send resets it to `None`.
     pub confirmed_at: Option<Duration>,
 }
 
@@ -336,10 +336,10 @@ impl Machine {
     }
 
     /// For how long a verdict waits for a metadata service that fails.
-    pub(super) fn longest_outage(&self) -> Duration {
+    pub(super) fn max_outage(&self) -> Duration {
         self.plan
             .budget
-            .map_or(LONGEST_OUTAGE, |budget| budget.min(LONGEST_OUTAGE))
+            .map_or(MAX_OUTAGE, |budget| budget.min(MAX_OUTAGE))
     }
 
     /// The outcomes of all waits. A target that an earlier wait signalled is listed once.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use checks::unit::{AGENT_UNIT, Systemd};
-use host::state::{RUN_DIRECTORY, Store};
+use host::state::{RUN_DIRECTORY, StateDirectory};
 use host::watchers::Clock;
 use host::{switch, variable};
 use serde::{Deserialize, Serialize};
@@ -39,7 +39,7 @@ struct RunFile {
 #[derive(Clone)]
 pub struct Supervision {
     /// `None` unless the shipped unit has started this process.
-    store: Option<Store>,
+    store: Option<StateDirectory>,
     file: Rc<RefCell<RunFile>>,
 }
 
@@ -77,7 +77,7 @@ impl Supervision {
         if !switch("CFN_READY_SUPERVISED") || variable("NOTIFY_SOCKET").is_none() {
             return supervision;
         }
-        let store = Store::open(RUN_DIRECTORY.into());
+        let store = StateDirectory::open(RUN_DIRECTORY.into());
         let (earlier, warnings) = store.load::<RunFile>(FILE).await;
         for warning in warnings {
             tracing::warn!("{warning}");

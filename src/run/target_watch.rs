@@ -8,7 +8,7 @@ use base::retry::RetryClass;
 use super::request::RepeatedRequest;
 
 const FIRST_RESOLVE_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_RESOLVE_PAUSE: Duration = Duration::from_secs(15);
+const MAX_RESOLVE_PAUSE: Duration = Duration::from_secs(15);
 
 pub(super) struct TargetWatch {
     pub resolve: RepeatedRequest,
@@ -43,7 +43,7 @@ impl TargetWatch {
         jitter: f64,
     ) -> Option<String> {
         let pause = self.resolve_pause.mul_f64(1.0 + jitter);
-        self.resolve_pause = (self.resolve_pause * 2).min(LONGEST_RESOLVE_PAUSE);
+        self.resolve_pause = (self.resolve_pause * 2).min(MAX_RESOLVE_PAUSE);
         let should_retry = error.is_some_and(|error| error.class != RetryClass::Permanent);
         self.resolve.answer(should_retry.then_some(now + pause));
         replace_error(&mut self.resolve_error, error)

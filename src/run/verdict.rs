@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::wait::{Ending, Step};
 use base::{Report, Status, Verdict};
 
 use super::protocol::{Action, End, LogLevel, Summary};
 use super::state::{
-    AttemptStep, CurrentVerdict, MOST_LATE_CHANGES, Machine, Phase, Stage, status_of,
+    AttemptStep, CurrentVerdict, MAX_LATE_CHANGES, Machine, Phase, Stage, status_of,
 };
 
 impl Machine {
@@ -23,13 +23,13 @@ impl Machine {
                 return true;
             }
             _ if self.is_final() => self.current.as_ref().map(|current| current.verdict),
-            Step::Finish(Ending::Misuse) => {
-                self.stop_early(End::Misuse);
+            Step::Finish(Ending::UsageError) => {
+                self.stop_early(End::UsageError);
                 return true;
             }
             Step::Finish(Ending::Verdict(verdict)) => Some(verdict),
-            Step::Wait(agenda) => {
-                self.actions.push(Action::Look(agenda));
+            Step::Wait(next_polls) => {
+                self.actions.push(Action::Poll(next_polls));
                 None
             }
         };
@@ -37,14 +37,14 @@ impl Machine {
             self.current.as_ref().map(|current| current.verdict),
             verdict,
         ) {
-            (None, None) => self.give_up_if_hopeless(),
+            (None, None) => self.give_up_if_no_target_can_work(),
             (None, Some(verdict)) => self.announce(verdict),
             (Some(old), Some(new)) if status_of(old) == status_of(new) => self.deliver(new),
-            (Some(old), None) if !self.wait.decision.contradicts(old) => self.await_fresh_looks(),
+            (Some(old), None) if !self.wait.decision.contradicts(old) => self.await_fresh_polls(),
             // The verdict has changed too often since the deadline. A flapping check could keep
-            // this up for ever, so a failing look now decides.
+            // this up for ever, so a failing poll now decides.
             (Some(Verdict::Ready), _)
-                if self.late.verdicts >= MOST_LATE_CHANGES
+                if self.late.verdicts >= MAX_LATE_CHANGES
                     && !self.wait.decision.contradicts(Verdict::NotReady) =>
             {
                 self.return_to_waiting();
@@ -65,7 +65,10 @@ impl Machine {
 
     /// Logs a new verdict and makes it the verdict.
     fn announce(&mut self, verdict: Verdict) -> bool {
-        let (checks, after) = (self.wait.decision.standings(), show(self.elapsed()));
+        let (checks, after) = (
+            self.wait.decision.results(),
+            format_duration(self.elapsed()),
+        );
         // This line reaches the console before a rollback can take the instance away.
         match (verdict, self.wait.stage) {
             (Verdict::Ready, Stage::Service) => {
@@ -81,7 +84,7 @@ impl Machine {
             "{}; delivering the verdict",
             verdict.as_str()
         )));
-        let is_final = verdict != Verdict::Ready && self.late.verdicts >= MOST_LATE_CHANGES;
+        let is_final = verdict != Verdict::Ready && self.late.verdicts >= MAX_LATE_CHANGES;
         self.current = Some(CurrentVerdict {
             verdict,
             checks,
@@ -93,7 +96,7 @@ impl Machine {
 
     /// The polls behind the verdict are too old, so the attempt goes back to `Confirming`. Returns
     /// true if it was past that step.
-    pub(super) fn await_fresh_looks(&mut self) -> bool {
+    pub(super) fn await_fresh_polls(&mut self) -> bool {
         let is_past_confirming = matches!(
             self.step(),
             Some(
@@ -114,7 +117,7 @@ impl Machine {
         let status = status_of(verdict);
         match self.phase.clone() {
             Phase::Waiting
-                if self.config.is_changing() && self.late.reloads <= MOST_LATE_CHANGES =>
+                if self.config.is_changing() && self.late.reloads <= MAX_LATE_CHANGES =>
             {
                 false
             }
@@ -135,7 +138,7 @@ impl Machine {
             Phase::Attempting { step, .. } => match step {
                 AttemptStep::Confirming => {
                     if !self.is_final() {
-                        let checks = self.wait.decision.standings();
+                        let checks = self.wait.decision.results();
                         self.current = Some(CurrentVerdict {
                             verdict,
                             checks,
@@ -155,13 +158,13 @@ impl Machine {
 
     /// Ends the run without sending if every target has a permanent error, as from a wrong flag or
     /// variable. Waiting for the checks could not help.
-    fn give_up_if_hopeless(&mut self) -> bool {
+    fn give_up_if_no_target_can_work(&mut self) -> bool {
         let (delivery, decision) = (&mut self.wait.delivery, &self.wait.decision);
-        if !delivery.is_hopeless() || !decision.has_first_looks() {
+        if !delivery.can_never_deliver() || !decision.has_first_polls() {
             return false;
         }
         delivery.refuse_unresolved(Status::Failure);
-        let checks = decision.standings();
+        let checks = decision.results();
         let states = checks
             .iter()
             .filter(|check| !check.advisory)
@@ -218,12 +221,12 @@ impl Machine {
         if matches!(self.phase, Phase::Finishing(_) | Phase::Done) {
             return;
         }
-        if end != End::Misuse && self.phase != Phase::InWarmPool {
+        if end != End::UsageError && self.phase != Phase::InWarmPool {
             self.log(
                 LogLevel::Warning,
                 format!(
                     "stopped after {}, {}",
-                    show(self.elapsed()),
+                    format_duration(self.elapsed()),
                     self.activity()
                 ),
             );
@@ -234,10 +237,10 @@ impl Machine {
 
     /// What the log says that `run` is doing.
     pub(super) fn activity(&self) -> String {
-        let awaited = Report::awaited(&self.wait.decision.standings());
+        let awaited = Report::awaited(&self.wait.decision.results());
         match &self.current {
             Some(current) => format!("still delivering {}", current.status().as_str()),
-            None if awaited.is_empty() => "still waiting for a last look at the checks".into(),
+            None if awaited.is_empty() => "still waiting for a last poll of the checks".into(),
             None => format!("still waiting for {awaited}"),
         }
     }
@@ -245,7 +248,7 @@ impl Machine {
     pub(super) fn finish(&mut self, end: End) -> bool {
         let (verdict, checks) = match self.current.take() {
             Some(current) if end == End::Signalled => (current.verdict, current.checks),
-            _ => (Verdict::Unknown, self.wait.decision.standings()),
+            _ => (Verdict::Unknown, self.wait.decision.results()),
         };
         let report = Report {
             verdict,
@@ -254,7 +257,7 @@ impl Machine {
             signals: self.signals(),
             warnings: std::mem::take(&mut self.warnings),
         };
-        let is_config_broken = self.plan.is_broken || self.late.reloads > MOST_LATE_CHANGES;
+        let is_config_broken = self.plan.is_broken || self.late.reloads > MAX_LATE_CHANGES;
         self.actions.push(Action::Finish(Box::new(Summary {
             end,
             report,

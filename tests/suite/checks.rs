@@ -181,7 +181,7 @@ fn a_file_is_awaited() {
 }
 
 #[test]
-fn files_are_awaited_through_links_and_renamed_folders_however_many_they_are() {
+fn files_are_awaited_through_links_and_renamed_directories_however_many_they_are() {
     let files = Scratch::new();
     symlink(files.path("out/0"), files.path("link")).unwrap();
     let flags: String = (0..20)
@@ -204,7 +204,7 @@ fn files_are_awaited_through_links_and_renamed_folders_however_many_they_are() {
 #[ignore = "needs root: run `make test`"]
 fn a_port_that_opens_during_the_wait_is_connected_to_once() {
     require_isolation();
-    // A machine that stalls for a second makes the look connect again, so one round in three will do.
+    // A machine that stalls for a second makes the poll connect again, so one round in three will do.
     let connections = |port: u16| {
         let mut check = Agent::new().spawn(&format!(
             "check --config /dev/null --timeout 60 --tcp localhost:{port}"
@@ -248,7 +248,7 @@ fn a_closed_port_of_another_host_is_tried_at_most_once_a_second() {
         .rfind(|line| line.starts_with("Tcp:"))
         .unwrap();
     let attempts: u64 = tcp.split(' ').nth(5).unwrap().parse().unwrap();
-    // The first look and the one for the verdict come on top.
+    // The first poll and the one for the verdict come on top.
     assert!(
         (1..=began.elapsed().as_secs() + 3).contains(&attempts),
         "{attempts}"

@@ -419,7 +419,7 @@ fn a_configuration_from_a_pipe_is_read_once() {
 }
 
 #[test]
-fn a_file_that_is_mended_before_its_failure_arrives_is_obeyed() {
+fn a_file_that_is_repaired_before_its_failure_arrives_is_obeyed() {
     let aws = Aws::start();
     aws.always("SignalResource", [testbed::Reply::text(503, "")]);
     let mut run = aws.spawn(&format!(
@@ -451,7 +451,7 @@ fn a_file_that_breaks_after_a_success_still_finds_its_record() {
 }
 
 #[test]
-fn a_folder_that_is_laid_out_as_etc_is_read_whole() {
+fn a_directory_that_is_laid_out_as_etc_is_read_whole() {
     let files = Scratch::new();
     files.write("top/config.toml", "[file.main]\npath = '/'");
     files.write("top/config.d/a.toml", "[file.extra]\npath = '/nonexistent'");

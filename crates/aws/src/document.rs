@@ -6,9 +6,9 @@ use quick_xml::events::Event;
 use serde_json::{Map, Value};
 
 /// The limit on nesting. AWS's replies nest less than half as deep.
-const DEEPEST: usize = 24;
+const MAX_DEPTH: usize = 24;
 /// The limit on elements in one reply. A full page of tags has a tenth as many.
-const MOST_ELEMENTS: usize = 50_000;
+const MAX_ELEMENTS: usize = 50_000;
 
 /// Parses XML or JSON. An XML document becomes an object whose one key is its root element. Returns
 /// `None` if the text is malformed or cut short.
@@ -57,7 +57,7 @@ fn from_xml(text: &str) -> Option<Value> {
     let (mut open, mut elements) = (vec![Element::default()], 0);
     loop {
         match reader.read_event().ok()? {
-            Event::Start(_) if open.len() > DEEPEST || elements > MOST_ELEMENTS => return None,
+            Event::Start(_) if open.len() > MAX_DEPTH || elements > MAX_ELEMENTS => return None,
             Event::Start(start) => {
                 elements += 1;
                 let name = String::from_utf8_lossy(start.local_name().as_ref()).into_owned();

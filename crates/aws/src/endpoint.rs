@@ -103,7 +103,7 @@ pub fn valid_region(text: &str) -> Result<(), String> {
         }
         _ => Err(format!(
             "`{}` is not a region, such as eu-west-1",
-            base::text::cut(text, 64)
+            base::text::truncate(text, 64)
         )),
     }
 }

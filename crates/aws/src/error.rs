@@ -1,7 +1,7 @@
 //! Why a call to AWS failed. This is the only place that interprets a service's error text.
 
 use base::retry::RetryClass;
-use base::text::cut;
+use base::text::truncate;
 use base::{Secret, scrub};
 use host::http::{Failure, NetError};
 
@@ -37,7 +37,7 @@ pub enum AwsError {
     /// A certificate or a token on this host that cannot be used. User data may yet write it.
     #[error("{0}")]
     LocalFile(String),
-    /// A fault in the flags or the variables, which no retry will mend.
+    /// A fault in the flags or the variables, which no retry will repair.
     #[error("{0}")]
     Setup(String),
 }
@@ -149,7 +149,7 @@ pub enum ErrorKind {
 impl ServiceError {
     /// AWS quotes the request when it rejects a signature, so `secrets` are masked.
     pub fn new(status: u16, code: &str, message: &str, secrets: &[Secret]) -> ServiceError {
-        let clean = |text: &str, limit| cut(&scrub(text.trim(), secrets), limit);
+        let clean = |text: &str, limit| truncate(&scrub(text.trim(), secrets), limit);
         let (code, message) = (clean(code, 100), clean(message, 1000));
         ServiceError {
             kind: classify(status, &code, &message),

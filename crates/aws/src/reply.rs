@@ -1,7 +1,7 @@
 //! Classifies a reply: a result, the service's own error, or a page from a proxy or a captive
 //! portal.
 
-use base::text::{cut, excerpt};
+use base::text::{excerpt, truncate};
 use base::{Secret, scrub};
 use host::http::Reply;
 use serde::de::DeserializeOwned;
@@ -29,7 +29,7 @@ pub fn is_web_page(reply: &Reply) -> bool {
         .header("content-type")
         .is_some_and(|kind| kind.to_ascii_lowercase().contains("html"));
     let has_tag = |text: &str| {
-        let start = cut(text, 512).to_ascii_lowercase();
+        let start = truncate(text, 512).to_ascii_lowercase();
         ["<html", "<!doctype html", "<head", "<body"]
             .iter()
             .any(|tag| start.contains(tag))

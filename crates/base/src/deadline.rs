@@ -7,7 +7,7 @@ pub const DEADLINE_MARGIN: Duration = Duration::from_secs(15);
 
 /// A launch hook lasts 100 heartbeat timeouts, each of 30 s or more. Past its end, its default
 /// result may put an instance into service unchecked.
-pub const SHORTEST_HOOK_WAIT: Duration = Duration::from_secs(3000);
+pub const MIN_HOOK_WAIT: Duration = Duration::from_secs(3000);
 
 /// What a template says of one resource. Each error says what could not be evaluated.
 #[derive(Clone, Debug)]

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 /// The longest duration accepted. CloudFormation waits at most 12 hours and Auto Scaling 48, and
 /// sums of such durations cannot overflow.
-const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+const MAX_DURATION: Duration = Duration::from_secs(7 * 86_400);
 
 /// Reads `90`, `90s`, `12m`, `1h30m`, `1.5h`, `250ms`, `7d` and CloudFormation's `PT15M`.
 pub fn parse(text: &str) -> Result<Duration, String> {
     let refusal = || {
         format!(
             "`{}` is not a duration; write it as 90, 90s, 12m, 1h30m or PT15M",
-            super::text::cut(text, 40)
+            super::text::truncate(text, 40)
         )
     };
     let lower = text.trim().to_ascii_lowercase();
@@ -42,11 +42,11 @@ pub fn parse(text: &str) -> Result<Duration, String> {
             break;
         }
     }
-    if seconds > LONGEST.as_secs_f64() {
+    if seconds > MAX_DURATION.as_secs_f64() {
         return Err(format!(
             "`{}` is longer than the limit of {}",
-            super::text::cut(text, 40),
-            show(LONGEST)
+            super::text::truncate(text, 40),
+            format_duration(MAX_DURATION)
         ));
     }
     Ok(Duration::from_millis((seconds * 1000.0).round() as u64))
@@ -57,7 +57,7 @@ fn split_while(text: &str, keep: impl Fn(char) -> bool) -> (&str, &str) {
 }
 
 /// Formats a duration in its two largest units: `3ms`, `2.5s`, `9m41s`, `3d4h`.
-pub fn show(duration: Duration) -> String {
+pub fn format_duration(duration: Duration) -> String {
     let (seconds, millis) = (duration.as_secs(), duration.subsec_millis());
     let pair = |large: u64, large_unit: &str, small: u64, small_unit: &str| match small {
         0 => format!("{large}{large_unit}"),
@@ -118,7 +118,7 @@ mod tests {
             (581_000, "9m41s"),
             (7_200_000, "2h"),
         ] {
-            assert_eq!(show(Duration::from_millis(millis)), text);
+            assert_eq!(format_duration(Duration::from_millis(millis)), text);
         }
     }
 }

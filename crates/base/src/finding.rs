@@ -1,4 +1,4 @@
-//! What one look at a check finds, and what all the looks add up to.
+//! What one poll of a check finds, and what all the polls add up to.
 
 use std::time::Duration;
 
@@ -7,11 +7,11 @@ use super::state::State;
 
 /// Where the stability window of a ready check starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Steadiness {
-    /// At the first ready look. A probe changes `epoch` to start the window again, as when etcd
+pub enum WindowStart {
+    /// At the first ready poll. A probe changes `epoch` to start the window again, as when etcd
     /// elects a new leader.
     Observed { epoch: u64 },
-    /// `age` before the look began, as a unit's own timestamps show. The window lasts
+    /// `age` before the poll began, as a unit's own timestamps show. The window lasts
     /// `--stable-for`, or `at_least` if that is longer.
     Aged { age: Duration, at_least: Duration },
     /// No window is needed, because the result cannot change, as for a script that has exited.
@@ -20,16 +20,16 @@ pub enum Steadiness {
 
 /// Whether waiting can change a finding that is not ready.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Finality {
-    /// A later look may find the check ready.
-    Open,
-    /// Nothing that happens while the agent runs can mend it.
-    Final,
+pub enum Permanence {
+    /// A later poll may find the check ready.
+    Temporary,
+    /// Nothing that happens while the agent runs can repair it.
+    Permanent,
     /// The flags do not fit this host. The command ends with a usage error and sends nothing.
-    Misuse,
+    UsageError,
 }
 
-/// The result of one look.
+/// The result of one poll.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Finding {
     pub state: State,
@@ -43,8 +43,8 @@ pub struct Finding {
     pub warnings: Vec<String>,
     /// Commands to run next.
     pub next: Vec<String>,
-    pub steadiness: Steadiness,
-    pub finality: Finality,
+    pub window_start: WindowStart,
+    pub permanence: Permanence,
     pub evidence: Evidence,
 }
 
@@ -57,8 +57,8 @@ impl Finding {
             details: Vec::new(),
             warnings: Vec::new(),
             next: Vec::new(),
-            steadiness: Steadiness::Observed { epoch: 0 },
-            finality: Finality::Open,
+            window_start: WindowStart::Observed { epoch: 0 },
+            permanence: Permanence::Temporary,
             evidence: Evidence::None,
         }
     }
@@ -85,7 +85,7 @@ impl Finding {
         Self::new(State::Broken, reason)
     }
 
-    /// The look itself failed, so nothing is known about the check.
+    /// The poll itself failed, so nothing is known about the check.
     pub fn unknown(reason: impl Into<String>) -> Self {
         Self::new(State::Unknown, reason)
     }
@@ -95,13 +95,13 @@ impl Finding {
     }
 
     /// Sets where the stability window starts.
-    pub fn steady(mut self, steadiness: Steadiness) -> Self {
-        self.steadiness = steadiness;
+    pub fn steady(mut self, window_start: WindowStart) -> Self {
+        self.window_start = window_start;
         self
     }
 
-    pub fn with_finality(mut self, finality: Finality) -> Self {
-        self.finality = finality;
+    pub fn with_permanence(mut self, permanence: Permanence) -> Self {
+        self.permanence = permanence;
         self
     }
 

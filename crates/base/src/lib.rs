@@ -30,13 +30,13 @@ pub mod text;
 pub mod versioned;
 pub mod wait;
 
-pub use deadline::{DEADLINE_MARGIN, SHORTEST_HOOK_WAIT, SignalTimeouts};
+pub use deadline::{DEADLINE_MARGIN, MIN_HOOK_WAIT, SignalTimeouts};
 pub use evidence::{EtcdEvidence, Evidence, MemberRow, UnitGroup, UnitRow};
-pub use finding::{Context, Finality, Finding, Steadiness, Timing, Verdict};
+pub use finding::{Context, Finding, Permanence, Timing, Verdict, WindowStart};
 pub use report::{CheckReport, Diagnosis, Format, Grade, Report, SignalReport};
 
 pub use memory::{
-    DamagedRecord, Memory, Progress, Record, RecordKey, Slot, StateChange, StoredSignal,
+    DamagedRecord, Memory, Record, RecordKey, RecordKind, RecordOutcome, StateChange, StoredSignal,
     UserDataFailure, came_with_image,
 };
 pub use quorum::{MemberAnswer, QuorumAnswer};

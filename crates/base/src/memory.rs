@@ -13,19 +13,19 @@ pub struct RecordKey(pub String);
 /// How far a signal got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Progress {
+pub enum RecordOutcome {
     /// It was sent, or was about to be, and no reply came. It may have arrived.
     Unanswered,
     Accepted,
     NotWaiting,
 }
 
-impl Progress {
+impl RecordOutcome {
     pub fn as_str(self) -> &'static str {
         match self {
-            Progress::Unanswered => "unanswered",
-            Progress::Accepted => "accepted",
-            Progress::NotWaiting => "not-waiting",
+            RecordOutcome::Unanswered => "unanswered",
+            RecordOutcome::Accepted => "accepted",
+            RecordOutcome::NotWaiting => "not-waiting",
         }
     }
 }
@@ -40,7 +40,7 @@ pub struct Record {
     pub instance: Option<String>,
     pub target: String,
     pub status: Status,
-    pub outcome: Progress,
+    pub outcome: RecordOutcome,
     /// A FAILURE that gets the instance terminated, and so is final for every target.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub terminates: bool,
@@ -51,7 +51,7 @@ pub struct Record {
 
 /// Each key has two places for a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Slot {
+pub enum RecordKind {
     /// The target has answered, and gets no second signal.
     Answer,
     /// A signal that may have arrived, or the result for a target that may ask again.
@@ -64,7 +64,7 @@ pub enum StateChange {
     /// Writes a record, or with `None` removes it.
     Signal {
         key: RecordKey,
-        slot: Slot,
+        kind: RecordKind,
         record: Option<Record>,
     },
     Member {
@@ -77,7 +77,7 @@ pub enum StateChange {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StoredSignal {
     pub key: RecordKey,
-    pub slot: Slot,
+    pub kind: RecordKind,
     pub record: Record,
     /// When it was written, and its file, for messages.
     pub time: String,
@@ -88,7 +88,7 @@ pub struct StoredSignal {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DamagedRecord {
     pub key: RecordKey,
-    pub slot: Slot,
+    pub kind: RecordKind,
     pub path: String,
 }
 

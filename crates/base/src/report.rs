@@ -29,7 +29,7 @@ impl CheckReport {
     /// The name for people to read, with a long command line cut short. Never use it as a key.
     pub fn short_name(&self) -> String {
         match self.name.strip_prefix("command:") {
-            Some(line) => format!("command:{}", super::text::cut(line, 60)),
+            Some(line) => format!("command:{}", super::text::truncate(line, 60)),
             None => self.name.clone(),
         }
     }

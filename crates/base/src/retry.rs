@@ -6,7 +6,7 @@ use std::time::Duration;
 /// admits 10 requests a second.
 pub const DEFAULT_BUDGET: Duration = Duration::from_secs(180);
 /// How long to retry an error that either clears within seconds or is permanent.
-pub const BRIEF: Duration = Duration::from_secs(10);
+pub const SHORT_BUDGET: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(200);
 
 /// `run`'s budget without `--delivery-timeout`: until the deadline, and at least `DEFAULT_BUDGET`.
@@ -19,7 +19,7 @@ pub fn default_budget(spent: Duration, until_deadline: Duration) -> Duration {
 pub enum RetryClass {
     /// A permanent error.
     Permanent,
-    /// Retry for `BRIEF`, as when a new IAM policy has not taken effect yet.
+    /// Retry for `SHORT_BUDGET`, as when a new IAM policy has not taken effect yet.
     Brief,
     /// Retry for 30 s, as when a tag has not appeared yet early in the boot.
     Boot,
@@ -39,7 +39,9 @@ impl RetryClass {
         let seconds = Duration::from_secs;
         match self {
             RetryClass::Permanent => (Duration::ZERO, Duration::ZERO),
-            RetryClass::Brief | RetryClass::NothingWaits => (BRIEF, Duration::from_millis(1500)),
+            RetryClass::Brief | RetryClass::NothingWaits => {
+                (SHORT_BUDGET, Duration::from_millis(1500))
+            }
             RetryClass::Boot => (seconds(30), seconds(3)),
             RetryClass::LocalFile | RetryClass::TooEarly => (Duration::MAX, seconds(5)),
             RetryClass::Transient => (Duration::MAX, seconds(20)),

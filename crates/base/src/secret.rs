@@ -31,11 +31,11 @@ const MASK: &str = "[redacted]";
 /// signature.
 pub fn scrub(text: &str, secrets: &[Secret]) -> String {
     // Shorter values protect nothing, and would match ordinary words.
-    const SHORTEST: usize = 4;
+    const MIN_LENGTH: usize = 4;
     let mut secrets: Vec<_> = secrets
         .iter()
         .map(Secret::expose)
-        .filter(|secret| secret.len() >= SHORTEST)
+        .filter(|secret| secret.len() >= MIN_LENGTH)
         .collect();
     // Longest first: masking a secret that is part of a longer one would leave the rest visible.
     secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
@@ -49,11 +49,11 @@ pub fn scrub(text: &str, secrets: &[Secret]) -> String {
 /// password unescaped, so it runs to the last `@` of the word. A long user name without a password
 /// is a token.
 fn find_password(after_scheme: &str, is_http: bool) -> Option<Range<usize>> {
-    const SHORTEST_TOKEN: usize = 16;
+    const MIN_TOKEN: usize = 16;
     let word = after_scheme.split(char::is_whitespace).next()?;
     let (login, _) = word.rsplit_once('@')?;
     let Some((user, password)) = login.split_once(':') else {
-        let is_token = is_http && login.len() >= SHORTEST_TOKEN && !login.contains(['/', '?', '"']);
+        let is_token = is_http && login.len() >= MIN_TOKEN && !login.contains(['/', '?', '"']);
         return is_token.then_some(0..login.len());
     };
     // As in `https://registry:5000/image@sha256:...`.

@@ -7,7 +7,7 @@ pub enum State {
     Broken,
     /// May get better.
     Pending,
-    /// Could not look.
+    /// Could not poll.
     Unknown,
     Ready,
 }

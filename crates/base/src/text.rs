@@ -45,7 +45,7 @@ pub fn printable_json(mut value: Value) -> String {
 
 /// Shortens the text to at most `limit` bytes. It ends in `...` if anything was removed. Secrets
 /// are masked first, since half of a URL is no longer recognised as one.
-pub fn cut(text: &str, limit: usize) -> String {
+pub fn truncate(text: &str, limit: usize) -> String {
     if text.len() <= limit {
         return text.to_owned();
     }
@@ -59,7 +59,7 @@ pub fn cut(text: &str, limit: usize) -> String {
 
 /// The start of a reply, with its white space folded.
 pub fn excerpt(text: &str, limit: usize) -> String {
-    cut(
+    truncate(
         &text
             .split_whitespace()
             .take(limit)
@@ -71,7 +71,7 @@ pub fn excerpt(text: &str, limit: usize) -> String {
 
 /// The candidate that `typo` most likely means, or `None` if none is close.
 pub fn nearest<'a>(typo: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typo = cut(typo, 256).to_lowercase();
+    let typo = truncate(typo, 256).to_lowercase();
     let distances = candidates
         .into_iter()
         .map(|name| (strsim::osa_distance(&typo, &name.to_lowercase()), name));
@@ -103,7 +103,7 @@ mod tests {
     #[test]
     fn a_cut_never_splits_a_character() {
         for limit in 3..12 {
-            let short = cut("ééééééééé", limit);
+            let short = truncate("ééééééééé", limit);
             assert!(short.len() <= limit && short.ends_with("..."), "{short}");
         }
     }

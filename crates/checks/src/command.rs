@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::{Finding, mask_url_secrets, scrub, url_passwords};
 use futures_util::future::LocalBoxFuture;
 use host::descriptors;
@@ -23,7 +23,7 @@ pub struct CommandSpec {
 }
 
 impl Probe for CommandSpec {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             let _reserved = descriptors::reserve().await;
             self.judge(process::run("/bin/sh", &["-c", &self.line], self.limit, READ_BYTES).await)
@@ -55,7 +55,7 @@ impl CommandSpec {
             Some((Some(0), _)) => return Finding::ready("exited 0"),
             Some((Some(code), _)) => format!("exited {code}"),
             Some((None, signal)) => format!("was killed by signal {}", signal.unwrap_or_default()),
-            None => format!("did not finish within {}", show(self.limit)),
+            None => format!("did not finish within {}", format_duration(self.limit)),
         };
         let output = scrub(
             &mask_url_secrets(&finished.tail),

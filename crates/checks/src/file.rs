@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use base::{Finding, State};
 use futures_util::future::LocalBoxFuture;
-use host::probe::{Probe, USUAL_REST};
+use host::probe::{POLL_INTERVAL, Probe};
 use host::{blocking, describe, quick_poll};
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,7 @@ pub struct FileSpec {
 
 pub struct FileProbe {
     path: PathBuf,
-    /// The last look found nothing at the path.
+    /// The last poll found nothing at the path.
     is_missing: bool,
 }
 
@@ -29,12 +29,12 @@ impl FileProbe {
 }
 
 impl Probe for FileProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
-            let look = blocking::with_path(&self.path, |path| {
+            let poll = blocking::with_path(&self.path, |path| {
                 Ok(judge(path.metadata().map(drop), path.is_symlink()))
             });
-            let finding = look
+            let finding = poll
                 .await
                 .unwrap_or_else(|error| Finding::unknown(describe(&error)));
             self.is_missing = finding.state == State::Pending;
@@ -44,7 +44,7 @@ impl Probe for FileProbe {
 
     fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
         if !self.is_missing {
-            return Box::pin(tokio::time::sleep(USUAL_REST));
+            return Box::pin(tokio::time::sleep(POLL_INTERVAL));
         }
         let path = self.path.clone();
         let has_changed = move || match path.metadata() {
@@ -52,7 +52,7 @@ impl Probe for FileProbe {
             _ => Some(()),
         };
         Box::pin(async {
-            quick_poll::until(USUAL_REST, has_changed).await;
+            quick_poll::until(POLL_INTERVAL, has_changed).await;
         })
     }
 }

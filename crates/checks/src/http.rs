@@ -10,13 +10,13 @@ use futures_util::future::LocalBoxFuture;
 use host::descriptors;
 use host::http::{Failure, NetError, Proxies, Reply, Request, Route};
 use host::probe::Probe;
-use host::tls::{Distrust, Tls};
+use host::tls::{CertificateProblem, Tls};
 
 const BODY_LIMIT: usize = 1024 * 1024;
 /// Enough for a reason, where the body does not decide. A `/readyz` may fail on its last line.
 const EXCERPT_LIMIT: usize = 64 * 1024;
 /// How many of a health endpoint's failed checks the reason lists.
-const MOST_FAILED_CHECKS: usize = 8;
+const MAX_FAILED_CHECKS: usize = 8;
 
 #[derive(Clone, Debug)]
 pub struct HttpSpec {
@@ -102,7 +102,7 @@ impl HttpSpec {
 }
 
 impl Probe for HttpSpec {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             let finding = match self.get().await {
                 Ok(reply) => Finding {
@@ -123,15 +123,17 @@ impl Probe for HttpSpec {
 fn judge_silence(error: NetError) -> Finding {
     match error.failure {
         Failure::LocalFile | Failure::BadSetting => Finding::unknown(error.text),
-        Failure::Untrusted(Distrust::Issuer) => Finding::unknown(format!(
+        Failure::Untrusted(CertificateProblem::Issuer) => Finding::unknown(format!(
             "{}; see --http-cacert, or `cacert` in its table",
             error.text
         )),
-        Failure::Untrusted(Distrust::Name) => Finding::unknown(format!(
+        Failure::Untrusted(CertificateProblem::Name) => Finding::unknown(format!(
             "{}; give one of those with --http-server-name, or `server-name` in its table",
             error.text
         )),
-        Failure::Untrusted(Distrust::Dates | Distrust::Algorithm) => Finding::unknown(error.text),
+        Failure::Untrusted(CertificateProblem::Dates | CertificateProblem::Algorithm) => {
+            Finding::unknown(error.text)
+        }
         Failure::ClientCertificate => Finding::unknown(format!(
             "{}; see --http-cert and --http-key, or `cert` and `key` in its table",
             error.text
@@ -152,7 +154,7 @@ fn summary(body: &str) -> String {
     }
     // The API server says this of every check, and tells the reason only to its log.
     let quote = |line: &&str| excerpt(line.trim_end().trim_end_matches(": reason withheld"), 200);
-    let mut lines: Vec<_> = failed.iter().take(MOST_FAILED_CHECKS).map(quote).collect();
+    let mut lines: Vec<_> = failed.iter().take(MAX_FAILED_CHECKS).map(quote).collect();
     if failed.len() > lines.len() {
         lines.push(format!("and {} more", failed.len() - lines.len()));
     }

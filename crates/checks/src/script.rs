@@ -8,8 +8,8 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use base::text::cut;
-use base::{Context, Finality, Finding, Steadiness, mask_url_secrets};
+use base::text::truncate;
+use base::{Context, Finding, Permanence, WindowStart, mask_url_secrets};
 use futures_util::future::LocalBoxFuture;
 use host::describe;
 use host::probe::Probe;
@@ -46,7 +46,7 @@ impl ScriptSpec {
         }
     }
 
-    /// The program's name, without its folder.
+    /// The program's name, without its directory.
     pub fn program(&self) -> String {
         let program = Path::new(self.words.first().map_or("".as_ref(), OsString::as_os_str));
         let name = program.file_name().unwrap_or(program.as_os_str());
@@ -110,7 +110,7 @@ impl ScriptSpec {
         let lines = output.split(['\n', '\r']).map(str::trim);
         let mut lines: Vec<_> = (lines.filter(|line| !line.is_empty()).rev())
             .take(QUOTED_LINES)
-            .map(|line| cut(line, 200))
+            .map(|line| truncate(line, 200))
             .collect();
         lines.reverse();
         lines
@@ -130,8 +130,10 @@ impl ScriptSpec {
 
     fn judge(&self) -> Finding {
         let mut finding = match &*self.ending.borrow() {
-            Some(Ending::Well) => return Finding::ready("exited 0").steady(Steadiness::Settled),
-            Some(Ending::Badly(reason)) => Finding::broken(reason).with_finality(Finality::Final),
+            Some(Ending::Well) => return Finding::ready("exited 0").steady(WindowStart::Settled),
+            Some(Ending::Badly(reason)) => {
+                Finding::broken(reason).with_permanence(Permanence::Permanent)
+            }
             // The output is no part of this reason, or the log would repeat it line by line.
             None => Finding::pending("is still running"),
         };
@@ -145,7 +147,7 @@ impl ScriptSpec {
 }
 
 impl Probe for ScriptSpec {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async { self.judge() })
     }
 
@@ -159,17 +161,17 @@ impl Probe for ScriptSpec {
     }
 }
 
-/// Counts the running command as a job, so that no check fails early which it may yet mend.
+/// Counts the running command as a job, so that no check fails early which it may yet repair.
 pub struct ContextWithScript {
     pub context: Box<dyn Probe<Context>>,
     pub script: ScriptSpec,
 }
 
 impl Probe<Context> for ContextWithScript {
-    fn look(&mut self) -> LocalBoxFuture<'_, Context> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Context> {
         Box::pin(async {
             let was_running = self.script.is_running();
-            let mut context = self.context.look().await;
+            let mut context = self.context.poll().await;
             context.jobs_left |= was_running;
             context
         })

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws::load_balancing::TargetHealth;
 use aws::{Aws, AwsError, ErrorKind, Permission, Scope};
-use base::{Finding, Steadiness};
+use base::{Finding, WindowStart};
 use futures_util::future::LocalBoxFuture;
 use host::probe::Probe;
 
@@ -49,7 +49,7 @@ impl TargetGroupProbe {
 }
 
 impl Probe for TargetGroupProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             let answer = self.spec.observe(&self.aws).await;
             self.unanswered = if matches!(answer, Err(AwsError::Service(_))) {
@@ -89,7 +89,7 @@ pub fn judge(answer: Result<Vec<TargetHealth>, AwsError>) -> Finding {
     }
     let Some(sick) = targets.into_iter().find(|target| target.state != "healthy") else {
         // The balancer's own healthy threshold is a window already.
-        return Finding::ready("the load balancer calls it healthy").steady(Steadiness::Settled);
+        return Finding::ready("the load balancer calls it healthy").steady(WindowStart::Settled);
     };
     let why = [sick.reason, sick.description]
         .into_iter()

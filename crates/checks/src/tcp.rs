@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use base::Finding;
 use futures_util::future::LocalBoxFuture;
-use host::probe::{Probe, USUAL_REST};
+use host::probe::{POLL_INTERVAL, Probe};
 use host::{describe, descriptors, names, quick_poll};
 use tokio::time::Instant;
 
-/// For a connection within this host, and for how long one that the quick poll made stands for a look's own.
+/// For a connection within this host, and for how long one that the quick poll made stands for a poll's own.
 const MOMENT: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug)]
@@ -22,10 +22,10 @@ pub struct TcpSpec {
 
 pub struct TcpProbe {
     spec: TcpSpec,
-    /// The addresses that turned the last look away, if all of them are this host's. Only such a
+    /// The addresses that turned the last poll away, if all of them are this host's. Only such a
     /// port is polled quickly: that costs no server anything.
     closed_here: Vec<SocketAddr>,
-    /// When the quick poll got through. That connection serves the next look, so that the server sees only one.
+    /// When the quick poll got through. That connection serves the next poll, so that the server sees only one.
     opened: Option<Instant>,
 }
 
@@ -66,7 +66,7 @@ impl TcpProbe {
 }
 
 impl Probe for TcpProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             match self.connect().await {
                 Ok(()) => Finding::ready("accepts connections"),
@@ -77,7 +77,7 @@ impl Probe for TcpProbe {
 
     fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
         if self.closed_here.is_empty() {
-            return Box::pin(tokio::time::sleep(USUAL_REST));
+            return Box::pin(tokio::time::sleep(POLL_INTERVAL));
         }
         let addresses = self.closed_here.clone();
         let connect = move || {
@@ -85,7 +85,7 @@ impl Probe for TcpProbe {
                 .iter()
                 .find_map(|address| connect_here(address).ok())
         };
-        Box::pin(async { self.opened = quick_poll::until(USUAL_REST, connect).await })
+        Box::pin(async { self.opened = quick_poll::until(POLL_INTERVAL, connect).await })
     }
 }
 

@@ -5,11 +5,11 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use aws::{Aws, AwsError};
-use base::duration::show;
-use base::text::{count, cut};
-use base::{Finality, Finding};
+use base::duration::format_duration;
+use base::text::{count, truncate};
+use base::{Finding, Permanence};
 use futures_util::future::LocalBoxFuture;
-use host::probe::{Probe, USUAL_REST};
+use host::probe::{POLL_INTERVAL, Probe};
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -57,7 +57,7 @@ impl EtcdProbe {
         }
     }
 
-    async fn poll(&mut self) -> Finding {
+    async fn poll_once(&mut self) -> Finding {
         if let Some(undecided) = self.choose_local().await {
             return undecided;
         }
@@ -101,7 +101,7 @@ impl EtcdProbe {
         let LocalEndpoints { here, unresolved } =
             LocalEndpoints::find(self.client.transport(), &self.spec.endpoints).await;
         let list = |urls: &[Url]| urls.iter().map(address).collect::<Vec<_>>().join(", ");
-        let (what, finality) = match &here[..] {
+        let (what, permanence) = match &here[..] {
             [only] => {
                 self.local = Some(only.clone());
                 return None;
@@ -112,15 +112,15 @@ impl EtcdProbe {
             // The network or the name may yet come up.
             [] if !unresolved.is_empty() => (
                 format!("{} does not resolve, or has no route", list(&unresolved)),
-                Finality::Open,
+                Permanence::Temporary,
             ),
             [] => (
                 "no listed endpoint is on this host".into(),
-                Finality::Misuse,
+                Permanence::UsageError,
             ),
             _ => (
                 format!("{} are all on this host", list(&here)),
-                Finality::Misuse,
+                Permanence::UsageError,
             ),
         };
         let reason = format!(
@@ -128,7 +128,7 @@ impl EtcdProbe {
              only its endpoint, or {}",
             self.spec.cluster_check_hint()
         );
-        Some(Finding::unknown(reason).with_finality(finality))
+        Some(Finding::unknown(reason).with_permanence(permanence))
     }
 }
 
@@ -153,9 +153,9 @@ async fn warnings(
 }
 
 impl Probe for EtcdProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
-            let finding = self.poll().await;
+            let finding = self.poll_once().await;
             self.ready_since = finding
                 .is_ready()
                 .then(|| self.ready_since.unwrap_or_else(Instant::now));
@@ -216,7 +216,7 @@ impl DiscoveringProbe {
         let Some(member) = &mut self.member else {
             return without_member(&self.spec, &discovery);
         };
-        let mut finding = member.probe.look().await;
+        let mut finding = member.probe.poll().await;
         member.was_ready = finding.is_ready();
         finding
             .details
@@ -239,14 +239,14 @@ fn without_member(spec: &EtcdSpec, discovery: &Discovery) -> Finding {
 }
 
 impl Probe for DiscoveringProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(self.find_and_ask())
     }
 
     fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
         match &mut self.member {
             Some(member) => member.probe.rest(),
-            None => Box::pin(tokio::time::sleep(USUAL_REST)),
+            None => Box::pin(tokio::time::sleep(POLL_INTERVAL)),
         }
     }
 }
@@ -289,7 +289,7 @@ impl BootstrapRule {
             }
             (Ok("CREATE_IN_PROGRESS"), [_]) => return finding,
             (Ok("CREATE_IN_PROGRESS"), _) => "it needs exactly one endpoint on this host".into(),
-            (Ok(status), _) => format!("the stack is {}", cut(status, 60)),
+            (Ok(status), _) => format!("the stack is {}", truncate(status, 60)),
             (Err(cause), _) => format!("it needs cloudformation:DescribeStacks ({cause})"),
         };
         finding
@@ -349,7 +349,7 @@ impl RecentEvents {
         if let Some(first) = self.elections.front() {
             let (elections, span) = (
                 count(self.elections.len(), "election"),
-                show((now - *first).max(Duration::from_secs(1))),
+                format_duration((now - *first).max(Duration::from_secs(1))),
             );
             finding
                 .reason
@@ -360,8 +360,8 @@ impl RecentEvents {
             (_, Some((when, took))) if now - when < RECENT => {
                 finding.reason.push_str(&format!(
                     "; a slow commit took {} only {} ago",
-                    show(took),
-                    show(now - when)
+                    format_duration(took),
+                    format_duration(now - when)
                 ));
             }
             _ => {}

@@ -28,7 +28,7 @@ fn is_stuck(path: &Path) -> bool {
 }
 
 /// Runs `work` on `path`. While an earlier call on that path still hangs, this fails at once, so
-/// that repeated looks do not pile up threads.
+/// that repeated polls do not pile up threads.
 pub async fn with_path<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,

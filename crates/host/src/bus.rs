@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use futures_util::StreamExt;
 use serde::Serialize;
 use tokio::sync::{Mutex, Semaphore, watch};
@@ -135,7 +135,8 @@ impl Bus {
         {
             return Err(error.clone());
         }
-        let mut last = BusError::Unreachable(format!("no answer within {}", show(CALL_LIMIT)));
+        let mut last =
+            BusError::Unreachable(format!("no answer within {}", format_duration(CALL_LIMIT)));
         let attempts = async {
             loop {
                 let attempt = async {
@@ -168,11 +169,11 @@ impl Bus {
     }
 
     async fn connection(&self) -> Result<Connection, BusError> {
-        let mut slot = self.connection.lock().await;
-        if let Some(connection) = slot.as_ref().filter(|connection| !connection.is_closed()) {
+        let mut kind = self.connection.lock().await;
+        if let Some(connection) = kind.as_ref().filter(|connection| !connection.is_closed()) {
             return Ok(connection.clone());
         }
-        Ok(slot.insert(self.connect().await?).clone())
+        Ok(kind.insert(self.connect().await?).clone())
     }
 
     async fn connect(&self) -> Result<Connection, BusError> {

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use super::describe;
 
-/// The folders to search, from the lowest priority to the highest.
-pub const FOLDERS: [&str; 3] = ["/usr/lib/cfn-ready", "/run/cfn-ready", "/etc/cfn-ready"];
-const MOST_ENTRIES: usize = 1024;
+/// The directories to search, from the lowest priority to the highest.
+pub const DIRECTORIES: [&str; 3] = ["/usr/lib/cfn-ready", "/run/cfn-ready", "/etc/cfn-ready"];
+const MAX_ENTRIES: usize = 1024;
 
 /// The configuration files that were found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -23,40 +23,40 @@ pub struct Search {
 }
 
 impl Search {
-    /// The highest `config.toml`, then all drop-ins by name. A drop-in hides those of its name in lower folders.
+    /// The highest `config.toml`, then all drop-ins by name. A drop-in hides those of its name in lower directories.
     pub fn standard() -> Search {
         let exists = |path: &PathBuf| {
             !path
                 .symlink_metadata()
                 .is_err_and(|error| is_absent(&error))
         };
-        let main = FOLDERS
+        let main = DIRECTORIES
             .iter()
             .rev()
-            .map(|folder| Path::new(folder).join("config.toml"))
+            .map(|directory| Path::new(directory).join("config.toml"))
             .find(exists);
         let mut search = Search {
             files: main.into_iter().collect(),
             ..Search::default()
         };
-        search.add_folders(
-            FOLDERS
+        search.add_directories(
+            DIRECTORIES
                 .iter()
-                .map(|folder| Path::new(folder).join("config.d")),
+                .map(|directory| Path::new(directory).join("config.d")),
         );
         search
     }
 
-    /// These files, and the drop-ins of these folders, which may be laid out as `/etc/cfn-ready` is.
+    /// These files, and the drop-ins of these directories, which may be laid out as `/etc/cfn-ready` is.
     pub fn given(paths: &[PathBuf]) -> Search {
         let mut search = Search::default();
         for path in paths {
             if path.is_dir() {
-                search.add_folders([path.clone()]);
+                search.add_directories([path.clone()]);
                 search.strays.retain(|stray| {
                     !stray.ends_with("config.d") && !stray.ends_with("environment")
                 });
-                search.add_folders([path.join("config.d")]);
+                search.add_directories([path.join("config.d")]);
             } else {
                 search.files.push(path.clone());
             }
@@ -64,17 +64,17 @@ impl Search {
         search
     }
 
-    fn add_folders(&mut self, folders: impl IntoIterator<Item = PathBuf>) {
+    fn add_directories(&mut self, directories: impl IntoIterator<Item = PathBuf>) {
         let mut by_name = BTreeMap::new();
-        for folder in folders {
-            match list(&folder) {
+        for directory in directories {
+            match list(&directory) {
                 Ok(names) => by_name.extend(
                     names
                         .into_iter()
-                        .map(|name| (name.clone(), folder.join(name))),
+                        .map(|name| (name.clone(), directory.join(name))),
                 ),
                 Err(error) if is_absent(&error) => {}
-                Err(error) => self.unlisted.push((folder, describe(&error))),
+                Err(error) => self.unlisted.push((directory, describe(&error))),
             }
         }
         for (name, path) in by_name {
@@ -99,14 +99,14 @@ fn is_absent(error: &io::Error) -> bool {
     error.kind() == ErrorKind::NotFound
 }
 
-fn list(folder: &Path) -> io::Result<Vec<std::ffi::OsString>> {
-    let names = fs::read_dir(folder)?
-        .take(MOST_ENTRIES + 1)
+fn list(directory: &Path) -> io::Result<Vec<std::ffi::OsString>> {
+    let names = fs::read_dir(directory)?
+        .take(MAX_ENTRIES + 1)
         .map(|entry| Ok(entry?.file_name()));
     let names = names.collect::<io::Result<Vec<_>>>()?;
-    if names.len() > MOST_ENTRIES {
+    if names.len() > MAX_ENTRIES {
         return Err(io::Error::other(format!(
-            "it holds more than the limit of {MOST_ENTRIES} files"
+            "it holds more than the limit of {MAX_ENTRIES} files"
         )));
     }
     Ok(names)

@@ -77,16 +77,16 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> io::Result<()> {
     if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
         return Err(io::Error::other("it exists and is not a regular file"));
     }
-    let folder = path
+    let directory = path
         .parent()
-        .filter(|folder| !folder.as_os_str().is_empty())
+        .filter(|directory| !directory.as_os_str().is_empty())
         .unwrap_or(Path::new("."));
     // Monitoring reads `--output` as another user.
     let mut draft = tempfile::Builder::new()
         .permissions(Permissions::from_mode(0o644))
-        .tempfile_in(folder)?;
+        .tempfile_in(directory)?;
     draft.write_all(content)?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
-    File::open(folder)?.sync_all()
+    File::open(directory)?.sync_all()
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::process;
 
 /// How many entries one query about starts returns at most.
-const MOST_STARTS: usize = 4000;
+const MAX_STARTS: usize = 4000;
 
 /// One line of `journalctl --output=json`.
 #[derive(Deserialize)]
@@ -40,13 +40,13 @@ impl From<Text> for String {
 }
 
 /// The newest entries that match a query, oldest first.
-pub struct Page<T> {
+pub struct JournalPage<T> {
     pub entries: Vec<T>,
     /// False if older entries may match too.
     pub is_complete: bool,
 }
 
-async fn query(most: usize, filters: &[String], limit: Duration) -> Option<Page<Entry>> {
+async fn query(most: usize, filters: &[String], limit: Duration) -> Option<JournalPage<Entry>> {
     let lines = format!("--lines={most}");
     let mut arguments = vec!["--quiet", "--boot", "--no-pager", "--output=json", &lines];
     arguments.extend(filters.iter().map(String::as_str));
@@ -57,7 +57,7 @@ async fn query(most: usize, filters: &[String], limit: Duration) -> Option<Page<
         return None;
     }
     let lines = finished.tail.lines();
-    Some(Page {
+    Some(JournalPage {
         is_complete: !finished.cut && lines.clone().count() < most,
         entries: lines
             .filter_map(|line| serde_json::from_str(line).ok())
@@ -98,7 +98,7 @@ pub struct StartEntry {
 }
 
 /// The latest starts of these units, or of all units if none is given. `None` if `journalctl` fails.
-pub async fn starts(units: &[String]) -> Option<Page<StartEntry>> {
+pub async fn starts(units: &[String]) -> Option<JournalPage<StartEntry>> {
     // A journalctl that is too old for `--output-fields` belongs to a systemd that logs no `JOB_TYPE`.
     let common = [
         "--output-fields=UNIT,JOB_RESULT,MESSAGE",
@@ -107,7 +107,7 @@ pub async fn starts(units: &[String]) -> Option<Page<StartEntry>> {
     ];
     let mut filters = Vec::from(common.map(String::from));
     filters.extend(units.iter().map(|unit| format!("UNIT={unit}")));
-    let page = query(MOST_STARTS, &filters, Duration::from_secs(4)).await?;
+    let page = query(MAX_STARTS, &filters, Duration::from_secs(4)).await?;
     let start = |entry: Entry| {
         Some(StartEntry {
             unit: entry.unit?,
@@ -116,7 +116,7 @@ pub async fn starts(units: &[String]) -> Option<Page<StartEntry>> {
             message: entry.message?.into(),
         })
     };
-    Some(Page {
+    Some(JournalPage {
         entries: page.entries.into_iter().filter_map(start).collect(),
         is_complete: page.is_complete,
     })

@@ -1,4 +1,4 @@
-//! This host's bus, HTTP and TLS, files, processes and the state store. No policy.
+//! This host's bus, HTTP and TLS, files, processes and the state directory. No policy.
 
 // A panic leaves a stack waiting for its whole timeout, and `println!` panics on a closed pipe.
 #![cfg_attr(

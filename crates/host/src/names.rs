@@ -4,7 +4,7 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use url::Url;
 
 use super::resolver::lookup;
@@ -94,7 +94,7 @@ pub async fn try_addresses(
         Ok(result) => result.and_then(hang_up),
         Err(_) => Err(io::Error::other(format!(
             "no connection within {}",
-            show(limit)
+            format_duration(limit)
         ))),
     }
 }

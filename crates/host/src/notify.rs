@@ -3,11 +3,11 @@
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 
 /// Sets the unit's status. It never blocks, and a failure is only logged, so that it cannot cost a verdict.
 pub fn status(text: &str) {
-    tell(&format!("STATUS={}", cut(&printable(text), 1024)));
+    tell(&format!("STATUS={}", truncate(&printable(text), 1024)));
 }
 
 /// Ends the start of a `Type=notify` unit, so that the units after it may start.

@@ -24,7 +24,7 @@ pub struct Finished {
     pub cut: bool,
 }
 
-/// Kills the whole process group when it is dropped, so also when a look is cancelled.
+/// Kills the whole process group when it is dropped, so also when a poll is cancelled.
 struct Group(Option<Pid>);
 
 impl Drop for Group {
@@ -70,18 +70,18 @@ pub async fn run(
     supervise(command, None, limit, tail_bytes).await
 }
 
-/// The same, but keeps standard output apart, and returns up to one byte more of it than `most_bytes`.
+/// The same, but keeps standard output apart, and returns up to one byte more of it than `max_bytes`.
 pub async fn capture(
     command: Command,
     limit: Duration,
-    most_bytes: usize,
+    max_bytes: usize,
 ) -> io::Result<(Vec<u8>, Finished)> {
     let (reader, writer) = io::pipe()?;
     let stdout = pipe::Receiver::from_owned_fd(OwnedFd::from(reader))?;
     let mut printed = Vec::new();
     let reading = async {
         // The pipe closes at the limit, which ends a program that would print for ever.
-        let mut stdout = stdout.take(most_bytes as u64 + 1);
+        let mut stdout = stdout.take(max_bytes as u64 + 1);
         while stdout
             .read_buf(&mut printed)
             .await

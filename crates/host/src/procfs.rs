@@ -41,13 +41,17 @@ impl Process {
 /// Every process that runs the program of this name.
 pub fn processes_named(name: &str) -> Vec<Process> {
     let describe = |entry: std::fs::DirEntry| {
-        let folder = entry.path();
-        let id = folder.file_name()?.to_str()?.parse().ok()?;
+        let directory = entry.path();
+        let id = directory.file_name()?.to_str()?.parse().ok()?;
         // `comm` first: unlike `cmdline`, it can be read while the process is stuck in the kernel.
-        if files::read(&folder.join("comm"), 64).ok()?.trim_ascii_end() != name.as_bytes() {
+        if files::read(&directory.join("comm"), 64)
+            .ok()?
+            .trim_ascii_end()
+            != name.as_bytes()
+        {
             return None;
         }
-        let line = files::read(&folder.join("cmdline"), 64 * 1024).ok()?;
+        let line = files::read(&directory.join("cmdline"), 64 * 1024).ok()?;
         let arguments = String::from_utf8_lossy(&line)
             .split('\0')
             .skip(1)

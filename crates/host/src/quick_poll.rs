@@ -2,7 +2,7 @@
 //!
 //! An attempt is a few system calls on a thread that does nothing else, so the runtime sleeps on,
 //! and a file system that hangs holds up nothing. Unlike inotify, this sees through links, mounts
-//! and folders that do not exist yet, and uses up none of the instances that a user may have.
+//! and directories that do not exist yet, and uses up none of the instances that a user may have.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 /// On average, a change is noticed after half of this.
 const INTERVAL: Duration = Duration::from_millis(125);
-/// A whole look follows each poll, and so reads names and reasons afresh every 5 s.
+/// A whole poll follows each poll, and so reads names and reasons afresh every 5 s.
 const ATTEMPTS: u32 = 40;
 /// Bounds the cost of a thousand checks, and the threads that a hung mount can keep.
 static THREADS: Semaphore = Semaphore::const_new(8);

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use base::Context;
-use base::wait::{Agenda, Look, Observation};
+use base::wait::{NextPolls, Observation, PollResult};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{Notify, mpsc};
 use tokio::task::JoinSet;
@@ -45,8 +45,8 @@ fn time_since_boot() -> Duration {
     Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
 }
 
-/// Cuts a probe's rest short. A wake-up during a look is dropped: the decision asks again if that
-/// look turns out to be too old.
+/// Cuts a probe's pause short. A wake-up during a poll is dropped: the decision asks again if that
+/// poll turns out to be too old.
 #[derive(Default)]
 struct Wakeup {
     is_resting: Cell<bool>,
@@ -61,7 +61,7 @@ impl Wakeup {
     }
 }
 
-/// The probes of one wait. They keep looking until this is dropped.
+/// The probes of one wait. They keep polling until this is dropped.
 pub struct Watchers {
     observations: mpsc::UnboundedReceiver<Observation>,
     checks: Vec<Rc<Wakeup>>,
@@ -70,7 +70,7 @@ pub struct Watchers {
 }
 
 impl Watchers {
-    /// The first looks count as begun at `start`. Must be called inside a `LocalSet`.
+    /// The first polls count as begun at `start`. Must be called inside a `LocalSet`.
     pub fn start(
         checks: Vec<Box<dyn Probe>>,
         context: Box<dyn Probe<Context>>,
@@ -89,7 +89,7 @@ impl Watchers {
         let context_wakeup = context_watcher.wakeup.clone();
         tasks.spawn_local(context_watcher.watch(
             context,
-            |at| Observation::ContextLookBegan { at },
+            |at| Observation::ContextPollBegan { at },
             Observation::Context,
         ));
         let mut wakeups = Vec::new();
@@ -98,8 +98,8 @@ impl Watchers {
             wakeups.push(watcher.wakeup.clone());
             tasks.spawn_local(watcher.watch(
                 probe,
-                move |at| Observation::LookBegan { check, at },
-                move |look| Observation::Check { check, look },
+                move |at| Observation::PollBegan { check, at },
+                move |poll| Observation::Check { check, poll },
             ));
         }
         Watchers {
@@ -110,28 +110,28 @@ impl Watchers {
         }
     }
 
-    /// Takes the looks that the decision asks for.
-    pub fn look_now(&self, agenda: &Agenda) {
-        agenda
+    /// Takes the polls that the decision asks for.
+    pub fn poll_now(&self, next_polls: &NextPolls) {
+        next_polls
             .checks
             .iter()
             .filter_map(|check| self.checks.get(*check))
             .for_each(|wakeup| wakeup.wake());
-        if agenda.context {
+        if next_polls.context {
             self.context.wake();
         }
     }
 
     /// Waits for an observation, and returns all that are queued, so that the decision runs once
     /// for the whole batch.
-    pub async fn news(&mut self) -> Vec<Observation> {
-        let mut news = Vec::new();
-        self.observations.recv_many(&mut news, usize::MAX).await;
-        news
+    pub async fn change(&mut self) -> Vec<Observation> {
+        let mut change = Vec::new();
+        self.observations.recv_many(&mut change, usize::MAX).await;
+        change
     }
 }
 
-/// The task of one probe: it looks, reports and sleeps, in a loop.
+/// The task of one probe: it polls, reports and sleeps, in a loop.
 struct Watcher {
     clock: Clock,
     start: Duration,
@@ -143,16 +143,16 @@ impl Watcher {
     async fn watch<T>(
         self,
         mut probe: Box<dyn Probe<T>>,
-        look_began: impl Fn(Duration) -> Observation,
-        look_ended: impl Fn(Look<T>) -> Observation,
+        poll_began: impl Fn(Duration) -> Observation,
+        poll_ended: impl Fn(PollResult<T>) -> Observation,
     ) {
         let mut began = self.start;
         loop {
-            let saw = probe.look().await;
-            let _ = self.sender.send(look_ended(Look {
+            let finding = probe.poll().await;
+            let _ = self.sender.send(poll_ended(PollResult {
                 began,
                 ended: self.clock.now(),
-                saw,
+                finding,
             }));
             let woken = self.wakeup.notify.notified();
             self.wakeup.is_resting.set(true);
@@ -162,7 +162,7 @@ impl Watcher {
             }
             self.wakeup.is_resting.set(false);
             began = self.clock.now();
-            let _ = self.sender.send(look_began(began));
+            let _ = self.sender.send(poll_began(began));
         }
     }
 }

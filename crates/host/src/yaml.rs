@@ -8,9 +8,9 @@ use yaml_rust2::parser::{Event, Parser, Tag};
 use yaml_rust2::scanner::TScalarStyle;
 
 /// The largest document in bytes. CloudFormation's own limit for a template is 1 MB.
-pub const LARGEST: usize = 1024 * 1024;
+pub const MAX_BYTES: usize = 1024 * 1024;
 /// How deep lists and mappings may nest.
-pub const DEEPEST: usize = 64;
+pub const MAX_DEPTH: usize = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
@@ -128,8 +128,10 @@ impl YamlError {
     pub fn cause(&self) -> String {
         match self {
             YamlError::Empty => "it is empty".into(),
-            YamlError::TooLarge => format!("it is larger than the limit of {} KiB", LARGEST / 1024),
-            YamlError::TooDeep { .. } => format!("it nests deeper than {DEEPEST} levels"),
+            YamlError::TooLarge => {
+                format!("it is larger than the limit of {} KiB", MAX_BYTES / 1024)
+            }
+            YamlError::TooDeep { .. } => format!("it nests deeper than {MAX_DEPTH} levels"),
             YamlError::TooManyCopies { .. } => "its aliases copy too much of it".into(),
             YamlError::Syntax { cause, .. } => cause.clone(),
         }
@@ -164,7 +166,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(text: &'a str) -> Result<Self, YamlError> {
-        if text.len() > LARGEST {
+        if text.len() > MAX_BYTES {
             return Err(YamlError::TooLarge);
         }
         Ok(Reader {
@@ -178,7 +180,7 @@ impl<'a> Reader<'a> {
     fn node(&mut self, depth: usize) -> Result<Option<Node>, YamlError> {
         let (event, line) = self.event()?;
         let (value, anchor, tag) = match event {
-            Event::SequenceStart(..) | Event::MappingStart(..) if depth >= DEEPEST => {
+            Event::SequenceStart(..) | Event::MappingStart(..) if depth >= MAX_DEPTH => {
                 return Err(YamlError::TooDeep { line });
             }
             Event::SequenceStart(anchor, tag) => (self.list(depth + 1)?, anchor, tag),
@@ -201,7 +203,7 @@ impl<'a> Reader<'a> {
             match self.parser.next_token() {
                 Ok((Event::StreamStart | Event::DocumentStart, _)) => {}
                 Ok((event, marker)) => return Ok((event, marker.line())),
-                // The scanner looks ahead through brackets, and meets its own limit before ours.
+                // The scanner reads ahead through brackets, and meets its own limit before ours.
                 Err(error) if error.info() == "recursion limit exceeded" => {
                     let line = error.marker().line();
                     return Err(YamlError::TooDeep { line });
@@ -242,7 +244,7 @@ impl<'a> Reader<'a> {
     fn alias(&mut self, anchor: usize, line: usize, depth: usize) -> Result<Node, YamlError> {
         let node = self.anchors.get(&anchor).cloned();
         let node = node.ok_or_else(|| syntax(line, "an alias stands inside its own anchor"))?;
-        if depth + node.depth() > DEEPEST {
+        if depth + node.depth() > MAX_DEPTH {
             return Err(YamlError::TooDeep { line });
         }
         self.count_copy(&node, line)?;
@@ -251,7 +253,7 @@ impl<'a> Reader<'a> {
 
     fn count_copy(&mut self, node: &Node, line: usize) -> Result<(), YamlError> {
         self.copied += node.size();
-        if self.copied > 8 * LARGEST {
+        if self.copied > 8 * MAX_BYTES {
             return Err(YamlError::TooManyCopies { line });
         }
         Ok(())
@@ -293,11 +295,11 @@ mod tests {
 
     #[test]
     fn what_is_past_a_limit_is_refused() {
-        for depth in [DEEPEST + 1, 100_000] {
+        for depth in [MAX_DEPTH + 1, 100_000] {
             let text = "[".repeat(depth) + &"]".repeat(depth);
             assert_eq!(parse(&text), Err(YamlError::TooDeep { line: 1 }));
         }
-        assert_eq!(parse(&"#".repeat(LARGEST + 1)), Err(YamlError::TooLarge));
+        assert_eq!(parse(&"#".repeat(MAX_BYTES + 1)), Err(YamlError::TooLarge));
         assert_eq!(parse("# Nothing.\n"), Err(YamlError::Empty));
         let levels = (1..40).map(|n| format!("a{n}: &a{n} [*a{0}, *a{0}]\n", n - 1));
         let text = format!("a0: &a0 x\n{}", levels.collect::<String>());

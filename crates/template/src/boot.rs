@@ -8,11 +8,11 @@ use crate::text::{Text, hides_signal, looks_like_signal, mark, names_sender, unk
 use crate::words::Variables;
 
 /// How deep scripts may hold scripts, as in `sh -c` or a trap.
-const DEEPEST: usize = 4;
+const MAX_DEPTH: usize = 4;
 /// EC2 takes 16 KiB of user data. cfn-init's metadata may add more.
-pub const MOST_TEXT: usize = 128 * 1024;
+pub const MAX_TEXT: usize = 128 * 1024;
 /// Pipes and `tee` multiply a script's text.
-const MOST_COPIED: usize = 16 * MOST_TEXT;
+const MAX_COPIED: usize = 16 * MAX_TEXT;
 const HIDDEN_SIGNAL: &str = "a command that may run a signal in its turn";
 /// Programs that run the rest of their command line.
 const WRAPPERS: [&str; 11] = [
@@ -32,30 +32,30 @@ const WRAPPERS: [&str; 11] = [
 const OPTIONS_WITH_VALUE: [&str; 5] = ["-u", "--user", "-g", "--group", "--unit"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Mistake {
+pub enum UserDataProblem {
     NotEncoded,
     NoShebang,
     BlankBeforeShebang,
     OpenHereDocument,
 }
 
-impl Mistake {
+impl UserDataProblem {
     /// What is wrong, and the fix.
     pub fn describe(self) -> (&'static str, &'static str) {
         match self {
-            Mistake::NotEncoded => (
+            UserDataProblem::NotEncoded => (
                 "the user data is not in base64, which EC2 requires",
                 "put it in Fn::Base64",
             ),
-            Mistake::NoShebang => (
+            UserDataProblem::NoShebang => (
                 "the user data does not start with #!, so cloud-init does not run it",
                 "make #!/bin/bash its first line",
             ),
-            Mistake::BlankBeforeShebang => (
+            UserDataProblem::BlankBeforeShebang => (
                 "a blank line or a space comes before #!, so cloud-init cannot run the script",
                 "make #! its first two characters",
             ),
-            Mistake::OpenHereDocument => (
+            UserDataProblem::OpenHereDocument => (
                 "this here-document never ends, so the rest of the script is not run",
                 "remove the blanks around its closing word",
             ),
@@ -76,7 +76,7 @@ pub struct Boot {
     /// A part that may signal and cannot be read.
     pub unread: Option<Unknown>,
     /// Mistakes that keep a signal from being run at all, each with its line.
-    pub mistakes: Vec<(usize, Mistake)>,
+    pub problems: Vec<(usize, UserDataProblem)>,
     /// Files whose content is not what was written to them, each with the line that changes it.
     pub edited: Vec<(String, usize)>,
     variables: Variables,
@@ -119,10 +119,10 @@ impl Boot {
     /// Counts a copy of `text`, and says whether it is within the limit.
     fn may_copy(&mut self, text: &Text) -> bool {
         self.bytes_copied += text.as_str().len();
-        if self.bytes_copied > MOST_COPIED {
+        if self.bytes_copied > MAX_COPIED {
             self.cannot_read(text.line(0), "scripts that write too much text");
         }
-        self.bytes_copied <= MOST_COPIED
+        self.bytes_copied <= MAX_COPIED
     }
 
     pub fn cannot_read(&mut self, line: usize, name: &str) {
@@ -153,7 +153,7 @@ impl Boot {
 
     pub fn read_script(&mut self, script: &Text, depth: usize) {
         self.bytes_read += script.as_str().len();
-        if self.bytes_read > MOST_TEXT || depth > DEEPEST {
+        if self.bytes_read > MAX_TEXT || depth > MAX_DEPTH {
             return self.cannot_read(
                 script.line(0),
                 "scripts that are too long, or nest too deep",
@@ -181,8 +181,8 @@ impl Boot {
             }
             let holds_sender = |body: &Text| names_sender(body.as_str());
             if command.misses_delimiter && command.input.as_ref().is_some_and(holds_sender) {
-                self.mistakes
-                    .push((command.line, Mistake::OpenHereDocument));
+                self.problems
+                    .push((command.line, UserDataProblem::OpenHereDocument));
             }
             piped = self.add(command, depth);
         }

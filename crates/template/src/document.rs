@@ -1,6 +1,6 @@
 //! A template as it is written, in JSON or in YAML.
 
-use host::yaml::{self, Entry, LARGEST, Node, Value, YamlError};
+use host::yaml::{self, Entry, MAX_BYTES, Node, Value, YamlError};
 
 use crate::json;
 
@@ -19,7 +19,7 @@ impl Document {
             return Err(starts_with("a Markdown fence"));
         } else if !start.starts_with('{') {
             yaml::parse_single(text)
-        } else if text.len() > LARGEST {
+        } else if text.len() > MAX_BYTES {
             return Err(YamlError::TooLarge);
         } else {
             json::parse(text)

@@ -25,7 +25,7 @@ const HARMLESS: [&str; 14] = [
     "cfn-ready",
 ];
 /// Each command is held against each file.
-const MOST_FILES: usize = 100;
+const MAX_FILES: usize = 100;
 
 impl Boot {
     /// Forgets the content of each configuration file, and each script that signals, which a
@@ -43,7 +43,7 @@ impl Boot {
                 .filter(|(path, text)| is_config(path) || names_sender(text.as_str()))
                 .map(|(path, _)| path),
         );
-        if paths.len() > MOST_FILES {
+        if paths.len() > MAX_FILES {
             return self.cannot_read(
                 self.commands.first().map_or(1, |first| first.line),
                 "too many files",
@@ -76,7 +76,7 @@ fn may_edit(command: &Command, path: &str) -> bool {
     // After `cd`, a file goes by the end of its path.
     let is_relative_name = |word: &String| {
         path.strip_suffix(word.trim_start_matches("./"))
-            .is_some_and(|folder| folder.ends_with('/') && !word.is_empty())
+            .is_some_and(|directory| directory.ends_with('/') && !word.is_empty())
     };
     let is_name = |word: &String| {
         word == path

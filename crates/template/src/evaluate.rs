@@ -4,16 +4,16 @@
 
 use std::collections::HashMap;
 
-use host::yaml::{Entry, LARGEST, Node, Value};
+use host::yaml::{Entry, MAX_BYTES, Node, Value};
 
 use crate::document::Document;
 use crate::item::{Item, Shape};
 use crate::text::{Text, mark, mark_hiding_signal, names_sender, unknown_in};
 
 /// How many bytes the functions may make in all, since `Fn::Sub` and `Fn::Join` can multiply text.
-pub const BUDGET: usize = 16 * LARGEST;
+pub const BUDGET: usize = 16 * MAX_BYTES;
 /// How deep values may nest, counting those that conditions and mappings lead to.
-const DEEPEST: usize = 160;
+const MAX_DEPTH: usize = 160;
 
 /// The values of a template's parameters.
 #[derive(Clone, Default)]
@@ -89,7 +89,7 @@ impl<'a> Evaluator<'a> {
 
     /// `None` for `AWS::NoValue` and for null.
     pub fn item(&mut self, node: &Node) -> Option<Item> {
-        if self.depth > DEEPEST || self.is_over_budget() {
+        if self.depth > MAX_DEPTH || self.is_over_budget() {
             return Some(Item::unknown(
                 node.line,
                 "a-definition-that-is-circular-or-too-deep",
@@ -264,7 +264,7 @@ impl<'a> Evaluator<'a> {
     }
 
     fn truth(&mut self, node: &Node) -> Truth {
-        if self.depth > DEEPEST {
+        if self.depth > MAX_DEPTH {
             return Err("a-definition-that-is-circular-or-too-deep".into());
         }
         self.depth += 1;

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::{fmt, io};
 
-use host::yaml::{DEEPEST, Entry, Node, Value, YamlError};
+use host::yaml::{Entry, MAX_DEPTH, Node, Value, YamlError};
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 pub fn parse(text: &str) -> Result<Node, YamlError> {
@@ -74,7 +74,7 @@ impl NodeReader<'_> {
     }
 
     fn deeper<E: Error>(self) -> Result<Self, E> {
-        if self.depth >= DEEPEST {
+        if self.depth >= MAX_DEPTH {
             self.is_too_deep.set(true);
             return Err(E::custom("too deep"));
         }

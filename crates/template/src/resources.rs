@@ -24,7 +24,7 @@ pub const HANDLE_URL: &str = "https://handle.invalid/";
 const TARGET_GROUP_ARN: &str = "arn:aws:elasticloadbalancing:xx-this-1:123456789012:targetgroup/";
 
 /// CloudFormation's own limit.
-pub const MOST_RESOURCES: usize = 500;
+pub const MAX_RESOURCES: usize = 500;
 
 pub struct Resource {
     pub name: String,
@@ -90,7 +90,7 @@ impl Resources {
             circular_condition: evaluator.circular.take(),
         };
         let entries = document.entries("Resources");
-        for entry in entries.iter().take(MOST_RESOURCES) {
+        for entry in entries.iter().take(MAX_RESOURCES) {
             let condition = entry.value.get("Condition").and_then(|name| name.text());
             let name = entry.key.clone();
             if condition.is_some_and(|condition| evaluator.condition(condition) == Ok(false)) {
@@ -105,7 +105,7 @@ impl Resources {
                 });
             }
         }
-        (!evaluator.is_over_budget() && entries.len() <= MOST_RESOURCES).then_some(resources)
+        (!evaluator.is_over_budget() && entries.len() <= MAX_RESOURCES).then_some(resources)
     }
 
     pub fn named(&self, name: &str) -> Option<&Resource> {

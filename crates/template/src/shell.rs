@@ -2,7 +2,7 @@
 //! in a branch or a function counts like any other.
 
 use crate::text::{Text, mark};
-use crate::words::{Cursor, LONGEST_VALUE, Variables, output_of};
+use crate::words::{Cursor, MAX_VALUE_LENGTH, Variables, output_of};
 
 /// Words that may come before a command's name.
 const KEYWORDS: [&str; 9] = [
@@ -254,7 +254,7 @@ impl Scanner<'_> {
             .skip_while(|word| word.starts_with('-'));
         for (name, value) in assignments.map_while(|word| assignment(word)) {
             // Which of two assignments holds depends on the control flow.
-            let is_certain = value.len() <= LONGEST_VALUE
+            let is_certain = value.len() <= MAX_VALUE_LENGTH
                 && self.variables.get(name).is_none_or(|known| known == value);
             let value = if is_certain {
                 value.into()

@@ -3,7 +3,7 @@
 
 use host::yaml::{self, Node, Value};
 
-use crate::boot::{Boot, MOST_TEXT, Mistake, program_name};
+use crate::boot::{Boot, MAX_TEXT, UserDataProblem, program_name};
 use crate::item::Item;
 use crate::resources::{Resource, Resources};
 use crate::shell::Command;
@@ -23,7 +23,7 @@ impl Boot {
             .or_else(of_launcher)
             .and_then(Item::text)
         {
-            if text.as_str().len() > MOST_TEXT {
+            if text.as_str().len() > MAX_TEXT {
                 boot.cannot_read(text.line(0), "more text than EC2 takes");
                 return boot;
             }
@@ -34,7 +34,8 @@ impl Boot {
                     .chars()
                     .all(is_base64)
             {
-                boot.mistakes.push((text.line(0), Mistake::NotEncoded));
+                boot.problems
+                    .push((text.line(0), UserDataProblem::NotEncoded));
             }
             boot.read_user_data(&with_stand_ins(text, resources));
         } else if let (Some(source), None) = (resource.launch_source(), launcher) {
@@ -64,8 +65,8 @@ impl Boot {
         boot.read_written_programs();
         boot.forget_edited_files();
         if !boot.starts_sender() {
-            boot.mistakes
-                .retain(|(_, mistake)| *mistake == Mistake::OpenHereDocument);
+            boot.problems
+                .retain(|(_, problem)| *problem == UserDataProblem::OpenHereDocument);
         }
         boot
     }
@@ -119,7 +120,8 @@ impl Boot {
         let is_hidden = unknown_in(first).is_some_and(|name| first.starts_with(&mark(name)))
             || hides_signal(first);
         if !has_type && !is_hidden {
-            self.mistakes.push((text.line(0), Mistake::NoShebang));
+            self.problems
+                .push((text.line(0), UserDataProblem::NoShebang));
         }
     }
 
@@ -127,8 +129,8 @@ impl Boot {
         let start = text.as_str().trim_start();
         // cloud-init skips blanks to tell the type, but runs the script as it is.
         if start.starts_with("#!") && !text.as_str().starts_with("#!") {
-            self.mistakes
-                .push((text.line(0), Mistake::BlankBeforeShebang));
+            self.problems
+                .push((text.line(0), UserDataProblem::BlankBeforeShebang));
         }
         let is_cloud_config = start
             .lines()

@@ -8,7 +8,7 @@ use crate::text::{looks_like_signal, mark, mark_hiding_signal};
 pub type Variables = HashMap<String, String>;
 
 /// A longer value counts as unknown, so that a script cannot double one over and over.
-pub const LONGEST_VALUE: usize = 256;
+pub const MAX_VALUE_LENGTH: usize = 256;
 
 /// A place in a script.
 pub struct Cursor<'a> {

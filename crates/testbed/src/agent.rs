@@ -9,7 +9,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
 
-use super::{PATIENCE, Scratch, binary, eventually, isolate, words};
+use super::{Scratch, TIMEOUT, binary, eventually, isolate, words};
 
 /// The binary with an environment in which no outside party can be reached, until a mock is put in its place.
 #[derive(Clone)]
@@ -168,7 +168,7 @@ impl Running {
     }
 
     pub fn wait(self) -> Ran {
-        self.wait_up_to(PATIENCE)
+        self.wait_up_to(TIMEOUT)
     }
 
     pub fn wait_up_to(mut self, limit: Duration) -> Ran {

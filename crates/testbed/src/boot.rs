@@ -21,12 +21,12 @@ impl Image {
             Scratch::new(),
             std::env::var("CFN_READY_SYSTEMD").unwrap_or("252".into()),
         );
-        for folder in [
+        for directory in [
             "share",
             "var",
             "root/etc/systemd/system/multi-user.target.wants",
         ] {
-            std::fs::create_dir_all(files.path(folder)).unwrap();
+            std::fs::create_dir_all(files.path(directory)).unwrap();
         }
         symlink(tool(&format!("systemd-{release}/usr")), files.path("usr")).unwrap();
         symlink(binary(), files.path("binary")).unwrap();
@@ -70,7 +70,7 @@ impl Image {
     }
 
     pub fn enable(&self, name: &str) -> &Image {
-        let folder = if name.starts_with("cfn-ready") {
+        let directory = if name.starts_with("cfn-ready") {
             "/usr/lib/systemd/system"
         } else {
             "/etc/systemd/system"
@@ -80,7 +80,7 @@ impl Image {
                 "/etc/systemd/system/multi-user.target.wants/{}",
                 whole(name)
             ),
-            &format!("{folder}/{}", whole(name)),
+            &format!("{directory}/{}", whole(name)),
         )
     }
 

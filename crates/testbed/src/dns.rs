@@ -6,7 +6,7 @@ use std::net::{TcpListener, UdpSocket};
 use super::require_isolation;
 
 const HEADER_LENGTH: usize = 12;
-const LARGEST_DATAGRAM: usize = 512;
+const MAX_DATAGRAM_BYTES: usize = 512;
 
 #[derive(Clone, Copy)]
 pub struct NameServer {
@@ -26,9 +26,9 @@ impl NameServer {
         let server = NameServer { names, addresses };
         let udp = UdpSocket::bind((address, 53)).unwrap();
         std::thread::spawn(move || {
-            let mut query = [0; LARGEST_DATAGRAM];
+            let mut query = [0; MAX_DATAGRAM_BYTES];
             while let Ok((length, client)) = udp.recv_from(&mut query) {
-                let _ = udp.send_to(&server.answer(&query[..length], LARGEST_DATAGRAM), client);
+                let _ = udp.send_to(&server.answer(&query[..length], MAX_DATAGRAM_BYTES), client);
             }
         });
         let tcp = TcpListener::bind((address, 53)).unwrap();

@@ -10,7 +10,7 @@ use super::{
 
 pub struct Emulator {
     port: u16,
-    /// The folder of the Python that has it, and botocore with it.
+    /// The directory of the Python that has it, and botocore with it.
     home: &'static str,
     _process: Running,
     _files: Scratch,

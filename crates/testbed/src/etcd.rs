@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 
-use super::{Agent, Host, Lan, PATIENCE, Pki, Ran, Running, Scratch, eventually, tool};
+use super::{Agent, Host, Lan, Pki, Ran, Running, Scratch, TIMEOUT, eventually, tool};
 
 /// How the members are started.
 #[derive(Default)]
@@ -270,7 +270,7 @@ impl Cluster {
     pub fn post(&self, member: usize, path: &str, body: &str) -> bool {
         let address = (self.members[member].host.address.as_str(), 2379);
         let mut stream = TcpStream::connect(address).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         let request = format!(
             "POST /v3/{path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()

@@ -42,14 +42,14 @@ impl Kubernetes {
         };
         let (mut etcd, files) = (Cluster::planned(1, setup), Scratch::new());
         let program = |name| Agent::launched_by([tool(&format!("kubernetes/usr/bin/{name}"))]);
-        let (folder, pki) = (files.path(""), files.path("pki"));
+        let (directory, pki) = (files.path(""), files.path("pki"));
         let version = program("kubeadm").run("version -o short").exits(0).stdout;
         let node = format!(
             "--cert-dir {pki} --apiserver-advertise-address 10.9.0.1 --kubernetes-version {version}"
         );
         for phase in [
             format!("certs all {node}"),
-            format!("kubeconfig kubelet --node-name cp1 --kubeconfig-dir {folder} {node}"),
+            format!("kubeconfig kubelet --node-name cp1 --kubeconfig-dir {directory} {node}"),
         ] {
             program("kubeadm")
                 .run(&format!("init phase {phase}"))

@@ -38,7 +38,7 @@ pub use pki::Pki;
 pub use server::{Reply, Request, Server};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const TIMEOUT: Duration = Duration::from_secs(90);
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR"))
@@ -55,7 +55,7 @@ pub fn binary() -> PathBuf {
         .expect("CFN_READY_BIN names no binary")
 }
 
-/// A path below the folder that `scripts/install` fills.
+/// A path below the directory that `scripts/install` fills.
 pub fn tool(path: &str) -> PathBuf {
     let prefix = output(Command::new(repository().join("scripts/install")).arg("--prefix"));
     let tool = Path::new(prefix.trim()).join(path);
@@ -86,7 +86,7 @@ pub fn output(command: &mut Command) -> String {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let began = Instant::now();
     while !holds() {
-        assert!(began.elapsed() < PATIENCE, "never happened: {what}");
+        assert!(began.elapsed() < TIMEOUT, "never happened: {what}");
         std::thread::sleep(
             Duration::from_millis(20)
                 .max(began.elapsed() / 20)
@@ -104,7 +104,7 @@ pub fn words(line: &str) -> Vec<String> {
     shlex::split(line).unwrap_or_else(|| panic!("unbalanced quotes in {line}"))
 }
 
-/// A folder that is removed with it.
+/// A directory that is removed with it.
 pub struct Scratch(tempfile::TempDir);
 
 impl Scratch {
@@ -145,9 +145,9 @@ impl Scratch {
         String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
-    /// The contents of the files in a folder.
-    pub fn contents(&self, folder: &str) -> Vec<String> {
-        let files = std::fs::read_dir(self.path(folder))
+    /// The contents of the files in a directory.
+    pub fn contents(&self, directory: &str) -> Vec<String> {
+        let files = std::fs::read_dir(self.path(directory))
             .into_iter()
             .flatten()
             .flatten();

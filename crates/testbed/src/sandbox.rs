@@ -1,4 +1,4 @@
-//! A running systemd in namespaces of its own, and the ways to look into it.
+//! A running systemd in namespaces of its own, and the ways to inspect it.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -17,16 +17,16 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    /// Runs a script of `scripts/world` on the host's folder. Returns as soon as systemd listens.
+    /// Runs a script of `scripts/world` on the host's directory. Returns as soon as systemd listens.
     pub(super) fn start(
         script: &str,
-        folder: &Scratch,
+        directory: &Scratch,
         console: &Console,
         shell: &'static str,
         environment: Agent,
     ) -> Sandbox {
         let mut process = Command::new(repository().join("scripts/world").join(script))
-            .arg(folder.path(""))
+            .arg(directory.path(""))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -38,7 +38,7 @@ impl Sandbox {
         assert!(
             !init.is_empty(),
             "systemd did not start: {}{}",
-            folder.read("log"),
+            directory.read("log"),
             console.text()
         );
         Sandbox {

@@ -202,7 +202,7 @@ fn read_request(stream: &mut impl Read) -> Option<Request> {
 }
 
 fn serve(stream: &mut (impl Read + Write), socket: &TcpStream, handler: &Handler) -> Option<()> {
-    socket.set_read_timeout(Some(super::PATIENCE)).ok()?;
+    socket.set_read_timeout(Some(super::TIMEOUT)).ok()?;
     socket.set_nodelay(true).ok()?;
     match handler(&read_request(stream)?) {
         Reply::Whole {

@@ -8,10 +8,10 @@ use base::Secret;
 use host::describe;
 use host::files::read_text;
 
-use crate::cli::cfn_signal::Options;
+use crate::cli::cfn_signal::CfnSignalOptions;
 
 /// The error is the line for stderr.
-pub fn choose(options: &Options) -> Result<CredentialSource, String> {
+pub fn choose(options: &CfnSignalOptions) -> Result<CredentialSource, String> {
     if let Some(path) = &options.credential_file {
         return from_file(Path::new(path))
             .map_err(|cause| format!("Error retrieving credentials from file: {path}: {cause}"));

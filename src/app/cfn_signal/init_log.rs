@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 use host::{blocking, variable};
 
 /// `2025-01-31 23:59:59,999 [LEVEL] text`, in UTC. The signal goes on if this fails.
@@ -21,7 +21,7 @@ pub fn append(level: &str, text: &str) {
     let line = format!(
         "{time},{:03} [{level}] {}\n",
         now.subsec_nanos() / 1_000_000,
-        cut(&printable(text), 2000)
+        truncate(&printable(text), 2000)
     );
     let path = variable("CFN_READY_INIT_LOG").unwrap_or("/var/log/cfn-init.log".into());
     let never_block = rustix::fs::OFlags::NONBLOCK.bits() as i32;

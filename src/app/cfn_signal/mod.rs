@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use aws::signal::{AuthChoice, Caller, HandleSpec, StackSpec, Target, TargetSpec, one_shot};
 use aws::{Aws, AwsError, AwsSettings, CredentialSource};
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 use base::{PrivateUrl, Signal, Status, retry};
 use host::http::Proxies;
 use host::names::host_name;
@@ -18,9 +18,9 @@ use host::variable;
 use tracing::level_filters::LevelFilter;
 
 use super::{console, log};
-use crate::cli::cfn_signal::Options;
+use crate::cli::cfn_signal::CfnSignalOptions;
 
-pub async fn main(options: &Options) -> u8 {
+pub async fn main(options: &CfnSignalOptions) -> u8 {
     let Err(lines) = signal(options).await else {
         return 0;
     };
@@ -36,7 +36,7 @@ fn error(cause: impl std::fmt::Display) -> Vec<String> {
 }
 
 /// The error is the lines for stderr.
-async fn signal(options: &Options) -> Result<(), Vec<String>> {
+async fn signal(options: &CfnSignalOptions) -> Result<(), Vec<String>> {
     let waits = options.status() == Status::Success && waiting::is_asked_for().map_err(error)?;
     log::start(if waits {
         LevelFilter::INFO
@@ -138,7 +138,7 @@ fn error_line(failure: &AwsError, is_handle: bool) -> String {
     }
 }
 
-fn target(options: &Options) -> Result<TargetSpec, Vec<String>> {
+fn target(options: &CfnSignalOptions) -> Result<TargetSpec, Vec<String>> {
     match (&options.handle, &options.resource) {
         (Some(_), Some(_)) => Err(error(
             "Cannot specify both a WaitConditionHandle URL and a logical resource id",
@@ -150,7 +150,7 @@ fn target(options: &Options) -> Result<TargetSpec, Vec<String>> {
             .map(TargetSpec::Handle)
             .map_err(|_| {
                 // A mangled URL still holds its signature, and so does a long run of base64.
-                let shown = cut(handle.expose().split('?').next().unwrap_or_default(), 60);
+                let shown = truncate(handle.expose().split('?').next().unwrap_or_default(), 60);
                 error(format!(
                     "Invalid WaitConditionHandle URL specified: {shown}"
                 ))
@@ -177,7 +177,7 @@ fn target(options: &Options) -> Result<TargetSpec, Vec<String>> {
 }
 
 /// The original never detects the region, and ignores `AWS_REGION`.
-fn settings(options: &Options) -> Result<AwsSettings, Vec<String>> {
+fn settings(options: &CfnSignalOptions) -> Result<AwsSettings, Vec<String>> {
     let mut settings = AwsSettings::from_environment();
     settings.region = Some(options.region.clone().unwrap_or("us-east-1".into()));
     settings.route.proxies = Proxies {
@@ -212,7 +212,7 @@ async fn identify(
     budget: Duration,
 ) -> Result<String, Vec<String>> {
     if needs_metadata {
-        let identity = one_shot::with_retry(budget.min(retry::BRIEF), async || {
+        let identity = one_shot::with_retry(budget.min(retry::SHORT_BUDGET), async || {
             aws.api.metadata.identity().await
         })
         .await;

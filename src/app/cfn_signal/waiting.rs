@@ -5,19 +5,19 @@ use std::time::{Duration, SystemTime};
 
 use aws::signal::{Caller, Ledger, Target, TargetSpec, TargetTraits, one_shot};
 use aws::{Aws, AwsError};
-use base::text::cut;
+use base::text::truncate;
 use base::{Format, Outcome, Receipt, Signal, Status};
-use host::state::Store;
+use host::state::StateDirectory;
 use host::variable;
 
 use crate::app::console;
 use crate::app::interrupt::INTERRUPTED;
 use crate::app::loaded::Loaded;
 use crate::app::run::{self, Stop};
-use crate::cli::native::Request;
+use crate::cli::native::CommandLine;
 use crate::cli::{self, Invocation};
 use crate::config::Settings;
-use crate::report::{self, Question, Style};
+use crate::report::{self, Headline, Style};
 use crate::run::Supervision;
 
 const VARIABLE: &str = "CFN_READY_WAIT";
@@ -29,22 +29,22 @@ pub(super) fn is_asked_for() -> Result<bool, String> {
         Some("1" | "true") => Ok(true),
         Some(other) => Err(format!(
             "{VARIABLE} is `{}`; set it to 1 or 0",
-            cut(other, 40)
+            truncate(other, 40)
         )),
     }
 }
 
-fn request_of_run(flags: Settings) -> Result<Request, String> {
+fn request_of_run(flags: Settings) -> Result<CommandLine, String> {
     let Ok(Invocation::Native(request)) = cli::parse(&["cfn-ready".into(), "run".into()]) else {
         return Err("cannot make the request of `run`".into());
     };
-    Ok(Request {
+    Ok(CommandLine {
         flags: Arc::new(flags),
         ..request
     })
 }
 
-/// Sends the script's own FAILURE at once, and records it where `run` looks. The record of the
+/// Sends the script's own FAILURE at once, and records it where `run` reads it. The record of the
 /// attempt stays unless the signal is accepted, so that `run` then sends the FAILURE in its turn.
 pub(super) async fn send_failure(
     target: &Target,
@@ -54,7 +54,7 @@ pub(super) async fn send_failure(
 ) -> Result<(), AwsError> {
     let request = request_of_run(Settings::default()).map_err(AwsError::Setup)?;
     let (settings, _) = Loaded::first(&request).await.settings(&request);
-    let store = Store::open(settings.state_dir());
+    let store = StateDirectory::open(settings.state_dir());
     let address = one_shot::with_retry(budget, async || target.address().await).await?;
     let mut ledger = Ledger::default();
     if let Some(instance) = aws.real_id().await {
@@ -91,11 +91,11 @@ pub(super) async fn wait_and_signal(
         request_of_run(Settings::for_caller(target, caller)).map_err(|cause| vec![cause])?;
     let (report, _) = match run::wait_and_signal(&request, Supervision::none()).await {
         Ok(ended) => ended,
-        Err(Stop::Misuse(errors)) => return Err(errors),
+        Err(Stop::UsageError(errors)) => return Err(errors),
         Err(Stop::Interrupted) => return Err(vec![INTERRUPTED.into()]),
     };
     let (style, now) = (Style::default(), SystemTime::now());
-    let text = report::render(&report, Format::Text, Question::IsReady, style, now);
+    let text = report::render(&report, Format::Text, Headline::IsReady, style, now);
     console::complain(text.trim_end());
     match report.signals.into_iter().next() {
         Some(signal) if matches!(signal.outcome, Outcome::Accepted | Outcome::AlreadySent) => {

@@ -5,12 +5,12 @@
 
 use base::duration;
 use base::explanation::{Cause, CauseSource};
-use base::text::cut;
+use base::text::truncate;
 
-const MOST_DETAILS: usize = 20;
+const MAX_DETAILS: usize = 20;
 /// How much of a script's output is shown before cloud-init's error.
 const LINES_BEFORE_ERROR: usize = 5;
-const LONGEST_LINE: usize = 2000;
+const MAX_LINE_LENGTH: usize = 2000;
 /// cloud-init logs to the console as `TIME - FILE[LEVEL]: MESSAGE`, from warnings up.
 const LEVELS: [&str; 3] = ["[WARNING]: ", "[ERROR]: ", "[CRITICAL]: "];
 /// How those of its warnings start that keep user data from running, and do not say "fail".
@@ -23,13 +23,13 @@ const FATAL_WARNINGS: [&str; 5] = [
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Speaker {
+enum LogSource {
     Agent,
     CloudInit,
 }
 
 struct Line {
-    speaker: Speaker,
+    source: LogSource,
     text: String,
 }
 
@@ -46,7 +46,7 @@ impl ConsoleLog {
     pub fn verdict(&self, sent_failure: bool) -> Option<Cause> {
         let (index, reason) = self.last(|text| {
             after_duration(text, "not ready after ", ": ")
-                .filter(|rest| !is_tally(rest))
+                .filter(|rest| !is_signal_count(rest))
                 .map(|_| text)
         })?;
         let ready = self.last(is_ready).map(|(index, _)| index);
@@ -56,8 +56,8 @@ impl ConsoleLog {
     /// Why cfn-ready sent nothing although it gave no "not ready": what became of its SUCCESS, or
     /// what it was still waiting for. An error of cloud-init's goes with it, since that is often
     /// why the wait was in vain.
-    pub fn last_words(&self) -> Option<Cause> {
-        let mut cause = self.agents_last_words()?;
+    pub fn final_cause(&self) -> Option<Cause> {
+        let mut cause = self.agents_final_cause()?;
         if let Some(Cause {
             reason, details, ..
         }) = self.cloud_init_error()
@@ -70,7 +70,7 @@ impl ConsoleLog {
         Some(cause)
     }
 
-    fn agents_last_words(&self) -> Option<Cause> {
+    fn agents_final_cause(&self) -> Option<Cause> {
         if let Some((index, ready)) = self.last(is_ready) {
             let signal = self.last(|text| {
                 text.strip_prefix("signal  ")
@@ -103,7 +103,7 @@ impl ConsoleLog {
         let lines = self
             .0
             .iter()
-            .filter(|line| line.speaker == Speaker::CloudInit);
+            .filter(|line| line.source == LogSource::CloudInit);
         let lines: Vec<&str> = lines.map(|line| line.text.as_str()).collect();
         let last = lines.iter().rposition(|text| is_error(text))?;
         // A module's own words say more than the summaries that follow them.
@@ -135,18 +135,18 @@ impl ConsoleLog {
 
     /// The report ends with the lines about its signals, which are kept even if it is cut.
     fn with_report(&self, index: usize, reason: &str) -> Cause {
-        let speaker = self.0.get(index).map(|line| line.speaker);
+        let source = self.0.get(index).map(|line| line.source);
         let later = self
             .0
             .iter()
             .skip(index + 1)
-            .filter(|line| Some(line.speaker) == speaker);
+            .filter(|line| Some(line.source) == source);
         let later: Vec<&str> = later.map(|line| line.text.as_str()).collect();
         let is_signal = |text: &&str| text.starts_with("signal  ");
         let is_headline =
             |text: &&str| text.starts_with("not ready") || text.starts_with("ready after");
         let end = later.iter().position(is_signal);
-        let (report, rest) = later.split_at(end.unwrap_or(if speaker == Some(Speaker::Agent) {
+        let (report, rest) = later.split_at(end.unwrap_or(if source == Some(LogSource::Agent) {
             later.len()
         } else {
             0
@@ -155,12 +155,8 @@ impl ConsoleLog {
             .iter()
             .copied()
             .filter(|text| !is_headline(text))
-            .take(MOST_DETAILS);
-        let signals = rest
-            .iter()
-            .copied()
-            .take_while(is_signal)
-            .take(MOST_DETAILS);
+            .take(MAX_DETAILS);
+        let signals = rest.iter().copied().take_while(is_signal).take(MAX_DETAILS);
         Cause {
             details: report.chain(signals).map(String::from).collect(),
             ..Cause::new(CauseSource::Console, reason)
@@ -181,7 +177,7 @@ impl ConsoleLog {
                 awaited.insert(0, text);
             }
         }
-        let awaited = cut(&awaited.join("; "), LONGEST_LINE);
+        let awaited = truncate(&awaited.join("; "), MAX_LINE_LENGTH);
         (!awaited.is_empty()).then(|| format!("no verdict yet: {awaited}"))
     }
 
@@ -191,7 +187,7 @@ impl ConsoleLog {
             .0
             .iter()
             .rev()
-            .filter(|line| line.speaker == Speaker::Agent);
+            .filter(|line| line.source == LogSource::Agent);
         lines
             .find_map(|line| line.text.strip_prefix("error: "))
             .map(String::from)
@@ -204,7 +200,7 @@ impl Line {
     fn logged(&self) -> Option<&str> {
         let mut levels = ["error: ", "warning: ", "info: "].into_iter();
         let plain = levels.find_map(|level| self.text.strip_prefix(level));
-        let is_ours = self.speaker == Speaker::Agent || self.text.starts_with("signal  ");
+        let is_ours = self.source == LogSource::Agent || self.text.starts_with("signal  ");
         plain.or(is_ours.then_some(&self.text))
     }
 }
@@ -213,13 +209,13 @@ impl Line {
 fn line(raw: &str) -> Option<Line> {
     let (head, text) = raw.split_once("]: ")?;
     let (program, _process_id) = head.rsplit_once('[')?;
-    let speaker = match program {
-        _ if program.ends_with("cfn-ready") => Speaker::Agent,
-        _ if program.ends_with("cloud-init") => Speaker::CloudInit,
+    let source = match program {
+        _ if program.ends_with("cfn-ready") => LogSource::Agent,
+        _ if program.ends_with("cloud-init") => LogSource::CloudInit,
         _ => return None,
     };
-    let text = cut(text.trim_end(), LONGEST_LINE);
-    (!text.is_empty()).then_some(Line { speaker, text })
+    let text = truncate(text.trim_end(), MAX_LINE_LENGTH);
+    (!text.is_empty()).then_some(Line { source, text })
 }
 
 /// What follows `start`, a duration and `separator`.
@@ -235,7 +231,7 @@ fn is_ready(text: &str) -> Option<&str> {
 }
 
 /// The report's headline starts like the verdict's line, but goes on with `1 broken, 2 ready`.
-fn is_tally(text: &str) -> bool {
+fn is_signal_count(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
 }
 

@@ -73,7 +73,7 @@ pub struct Operation {
 }
 
 /// What the events read so far show.
-pub enum Search {
+pub enum EventSearch {
     Failed(Operation),
     /// Every operation that they cover from its start has succeeded, or still runs.
     NoneFailed,
@@ -83,8 +83,8 @@ pub enum Search {
 
 /// Finds the last failed operation among `events`, which are newest first. With `before`, only
 /// operations that had begun by then count.
-pub fn last_failed(events: &[StackEvent], before: Option<Timestamp>) -> Search {
-    let mut search = Search::Incomplete;
+pub fn last_failed(events: &[StackEvent], before: Option<Timestamp>) -> EventSearch {
+    let mut search = EventSearch::Incomplete;
     for (index, events) in events.split_inclusive(starts_operation).enumerate() {
         let start = events.last().filter(|event| starts_operation(event));
         let is_too_late = start
@@ -92,12 +92,12 @@ pub fn last_failed(events: &[StackEvent], before: Option<Timestamp>) -> Search {
             .is_some_and(|(start, before)| start.timestamp > before);
         match (start, has_failed(events)) {
             _ if is_too_late => {}
-            (None, true) => return Search::Incomplete,
+            (None, true) => return EventSearch::Incomplete,
             (None, false) => {}
-            (Some(_), false) => search = Search::NoneFailed,
+            (Some(_), false) => search = EventSearch::NoneFailed,
             (Some(_), true) => {
                 let events = events.iter().rev().cloned().collect();
-                return Search::Failed(Operation {
+                return EventSearch::Failed(Operation {
                     events,
                     is_latest: index == 0,
                 });

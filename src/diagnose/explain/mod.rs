@@ -2,7 +2,7 @@
 
 mod console;
 mod events;
-mod inquiry;
+mod investigation;
 mod sources;
 
-pub(crate) use inquiry::explain;
+pub(crate) use investigation::explain;

@@ -7,7 +7,7 @@ use aws::{Api, AwsError, ErrorKind};
 use base::explanation::Gap;
 use tokio::time::{Instant, timeout_at};
 
-use super::events::{Search, is_own, last_failed};
+use super::events::{EventSearch, is_own, last_failed};
 use crate::diagnose::context::ask;
 
 const EVENTS: &str = "cloudformation:DescribeStackEvents";
@@ -16,9 +16,9 @@ pub const CONSOLE: &str = "ec2:GetConsoleOutput";
 const TAGS: &str = "ec2:DescribeTags";
 
 /// Of one stack's events, or of one group's activities.
-const MOST_PAGES: usize = 20;
+const MAX_PAGES: usize = 20;
 /// Pages, console logs and sets of tags together.
-const MOST_READS: usize = 100;
+const MAX_READS: usize = 100;
 const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Sources<'a> {
@@ -53,13 +53,13 @@ impl<'a> Sources<'a> {
         &mut self,
         stack: &str,
         before: Option<Timestamp>,
-    ) -> (Option<String>, Search) {
+    ) -> (Option<String>, EventSearch) {
         let api = self.api;
         let mut events = Vec::new();
-        let mut search = Search::Incomplete;
+        let mut search = EventSearch::Incomplete;
         let mut is_readable = true;
         // What has been read is of use even if there are more pages.
-        let _ = aws::for_each_page(EVENTS, MOST_PAGES, async |token| {
+        let _ = aws::for_each_page(EVENTS, MAX_PAGES, async |token| {
             let call = async || api.describe_stack_events(stack, token).await;
             let Some(page) = self.read(EVENTS, stack, call).await else {
                 is_readable = false;
@@ -69,7 +69,7 @@ impl<'a> Sources<'a> {
             search = last_failed(&events, before);
             Ok(page
                 .next_token
-                .filter(|_| !matches!(search, Search::Failed(_))))
+                .filter(|_| !matches!(search, EventSearch::Failed(_))))
         })
         .await;
         let has_begun = events
@@ -77,7 +77,7 @@ impl<'a> Sources<'a> {
             .any(|event| event.resource_status != "REVIEW_IN_PROGRESS");
         if is_readable && events.is_empty() {
             self.add_gap(EVENTS, format!("{stack} shows no events"));
-        } else if is_readable && has_begun && matches!(search, Search::Incomplete) {
+        } else if is_readable && has_begun && matches!(search, EventSearch::Incomplete) {
             let reason = format!(
                 "the last {} events of {stack} do not reach back to the start of the operation",
                 events.len()
@@ -98,7 +98,7 @@ impl<'a> Sources<'a> {
         let api = self.api;
         let mut launches = Vec::new();
         let mut is_readable = true;
-        let _ = aws::for_each_page(ACTIVITIES, MOST_PAGES, async |token| {
+        let _ = aws::for_each_page(ACTIVITIES, MAX_PAGES, async |token| {
             let call = async || api.describe_scaling_activities(group, true, token).await;
             let Some(page) = self.read(ACTIVITIES, group, call).await else {
                 is_readable = false;
@@ -167,8 +167,8 @@ impl<'a> Sources<'a> {
             return None;
         }
         self.reads += 1;
-        let (reason, is_general) = if self.reads > MOST_READS {
-            (format!("explain stops after {MOST_READS} reads"), true)
+        let (reason, is_general) = if self.reads > MAX_READS {
+            (format!("explain stops after {MAX_READS} reads"), true)
         } else {
             match timeout_at(self.deadline, ask(call)).await {
                 Ok(Ok(answer)) => return Some(answer),

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::{Diagnosis, Grade};
-use host::drop_ins::FOLDERS;
+use host::drop_ins::DIRECTORIES;
 use template::boot::Boot;
 use template::item::Unknown;
 use template::text::{Text, fill, unknown_in};
@@ -63,19 +63,21 @@ impl Agent {
     }
 }
 
-/// The files that the user data writes where `run` would look, in the order of their rank.
+/// The files that the user data writes where `run` would read them, in the order of their rank.
 pub fn written_files<'a>(boot: &'a Boot, given: &[PathBuf]) -> Vec<(&'a str, &'a Text)> {
     let is_read = |path: &Path| {
-        let is_in = |folder: &Path| {
-            path.parent() == Some(folder) && path.extension().is_some_and(|end| end == "toml")
+        let is_in = |directory: &Path| {
+            path.parent() == Some(directory) && path.extension().is_some_and(|end| end == "toml")
         };
         if !given.is_empty() {
             return given
                 .iter()
                 .any(|given| given == path || is_in(given) || is_in(&given.join("config.d")));
         }
-        let mut folders = FOLDERS.map(Path::new).into_iter();
-        folders.any(|folder| path == folder.join("config.toml") || is_in(&folder.join("config.d")))
+        let mut directories = DIRECTORIES.map(Path::new).into_iter();
+        directories.any(|directory| {
+            path == directory.join("config.toml") || is_in(&directory.join("config.d"))
+        })
     };
     let mut files: Vec<_> = boot
         .files

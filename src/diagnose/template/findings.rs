@@ -6,7 +6,7 @@ use template::text::readable;
 
 /// Where the template comes from, which decides how a missing value can be supplied.
 #[derive(Clone, Copy)]
-pub enum Origin<'a> {
+pub enum TemplateOrigin<'a> {
     File(&'a str),
     /// A deployed stack, and whether its parameters could be read.
     Stack {
@@ -15,14 +15,14 @@ pub enum Origin<'a> {
 }
 
 pub struct Findings<'a> {
-    origin: Origin<'a>,
+    origin: TemplateOrigin<'a>,
     /// The names of the template's parameters.
     parameters: Vec<&'a str>,
     diagnoses: Vec<Diagnosis>,
 }
 
 impl<'a> Findings<'a> {
-    pub fn new(origin: Origin<'a>, parameters: Vec<&'a str>) -> Self {
+    pub fn new(origin: TemplateOrigin<'a>, parameters: Vec<&'a str>) -> Self {
         Findings {
             origin,
             parameters,
@@ -34,8 +34,8 @@ impl<'a> Findings<'a> {
     pub fn add(&mut self, line: usize, mut diagnosis: Diagnosis) {
         let text = readable(&diagnosis.text);
         diagnosis.text = match self.origin {
-            Origin::File(name) => format!("{name}:{line}: {text}"),
-            Origin::Stack { .. } => format!("line {line}: {text}"),
+            TemplateOrigin::File(name) => format!("{name}:{line}: {text}"),
+            TemplateOrigin::Stack { .. } => format!("line {line}: {text}"),
         };
         if !self
             .diagnoses
@@ -57,8 +57,10 @@ impl<'a> Findings<'a> {
         };
         let is_parameter = self.is_parameter(name);
         let fix = match self.origin {
-            Origin::File(_) if is_parameter => Some(format!("give --parameter {name}=VALUE")),
-            Origin::Stack {
+            TemplateOrigin::File(_) if is_parameter => {
+                Some(format!("give --parameter {name}=VALUE"))
+            }
+            TemplateOrigin::Stack {
                 has_parameters: false,
             } if is_parameter => {
                 Some("allow cloudformation:DescribeStacks, for the parameters' values".into())

@@ -8,13 +8,13 @@ use template::boot::Boot;
 use template::document::Document;
 use template::evaluate::{BUDGET, Parameters};
 use template::item::Unknown;
-use template::resources::{GROUP, INSTANCE, MOST_RESOURCES, Resources, WAIT_CONDITION};
+use template::resources::{GROUP, INSTANCE, MAX_RESOURCES, Resources, WAIT_CONDITION};
 
 use super::agent::{Agent, Image};
-use super::findings::{Findings, Origin};
-use super::sender::{Kind, Target};
+use super::findings::{Findings, TemplateOrigin};
+use super::sender::{Kind, SignalTarget};
 use super::signals::Reader;
-use super::survey::Survey;
+use super::survey::Instances;
 use super::{counts, waits};
 use crate::config::Plan;
 
@@ -45,13 +45,16 @@ pub(crate) fn judge_file(
     only: Option<&str>,
     image: &Image,
 ) -> Vec<Diagnosis> {
-    let mut findings = Findings::new(Origin::File(name), document.parameter_names().collect());
+    let mut findings = Findings::new(
+        TemplateOrigin::File(name),
+        document.parameter_names().collect(),
+    );
     report_macros(document, &mut findings);
     let Some(resources) = evaluate(document, parameters, only, &mut findings) else {
         return findings.finish();
     };
     let (mut survey, undescribed) = (
-        Survey {
+        Instances {
             document,
             parameters,
             resources: &resources,
@@ -66,7 +69,7 @@ pub(crate) fn judge_file(
     {
         // The others are read all the same, since they may signal the one that is asked about.
         let is_covered = only.is_none_or(|only| only == owner.name);
-        let mut dropped = Findings::new(Origin::File(name), Vec::new());
+        let mut dropped = Findings::new(TemplateOrigin::File(name), Vec::new());
         let mut reader = Reader {
             resources: &resources,
             image: if only.map_or(waits::waits(owner) || owner.is(GROUP), |only| {
@@ -126,7 +129,7 @@ pub(crate) fn judge_on_instance(
     parameters: Option<Parameters>,
     instance: &Instance,
 ) -> Vec<Diagnosis> {
-    let origin = Origin::Stack {
+    let origin = TemplateOrigin::Stack {
         has_parameters: parameters.is_some(),
     };
     let (mut findings, parameters) = (
@@ -166,7 +169,7 @@ pub(crate) fn judge_on_instance(
             .targets
             .iter()
             .any(|target| matches!(target, TargetSpec::Hook(_)));
-        waits::Judge {
+        waits::WaitCheck {
             resource,
             agent: Some(&agent),
             may_read_stack: Ok(instance.may_read_stack),
@@ -193,12 +196,12 @@ pub(crate) fn judge_on_instance(
         .iter_mut()
         .filter(|sender| sender.kind != Kind::Script)
     {
-        sender.targets = vec![Target::Resource {
+        sender.targets = vec![SignalTarget::Resource {
             name: Some(resource.name.clone()),
             is_own_stack: true,
         }];
     }
-    let survey = Survey {
+    let survey = Instances {
         document,
         parameters: &parameters,
         resources: &resources,
@@ -221,7 +224,7 @@ fn evaluate(
         .map_or(1, |first| first.line);
     let Some(resources) = Resources::of(document, parameters) else {
         let text = format!(
-            "it has more than {MOST_RESOURCES} resources, or its functions make more than {} MiB of text",
+            "it has more than {MAX_RESOURCES} resources, or its functions make more than {} MiB of text",
             BUDGET >> 20
         );
         findings.add(line, Diagnosis::new("template", Grade::NotChecked, text));

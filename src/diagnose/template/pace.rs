@@ -30,7 +30,7 @@ pub fn risks(
     configured: Option<Result<usize, Unknown>>,
     findings: &mut Findings,
 ) -> Vec<Risk> {
-    let mut pace = Pace {
+    let mut pace = UpdatePolicyCheck {
         group,
         findings,
         risks: Vec::new(),
@@ -39,7 +39,7 @@ pub fn risks(
     pace.risks
 }
 
-struct Pace<'a, 'f> {
+struct UpdatePolicyCheck<'a, 'f> {
     group: &'a Resource,
     findings: &'a mut Findings<'f>,
     risks: Vec<Risk>,
@@ -55,7 +55,7 @@ struct Size {
     is_certain: bool,
 }
 
-impl Pace<'_, '_> {
+impl UpdatePolicyCheck<'_, '_> {
     fn add(&mut self, line: usize, grade: Grade, text: String, fix: &str) {
         self.findings
             .add(line, Diagnosis::new(SUBJECT, grade, text).fix(fix));

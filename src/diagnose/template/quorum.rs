@@ -12,14 +12,14 @@ use super::findings::Findings;
 use super::pace::{self, Risk, SUBJECT};
 use super::sender::{Kind, Senders};
 use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
-use crate::check::Spec;
+use crate::check::CheckKind;
 
 const LEAVE_UNIT: &str = "cfn-ready-leave";
 const ADD_LEAVE: &str =
     "add a terminate hook to LifecycleHookSpecificationList, and enable cfn-ready-leave.service";
 
 /// Whether terminations wait until they are safe.
-enum Cover {
+enum TerminationGuard {
     Held,
     /// There is a hook, and `leave` is configured, but only the image can start it.
     UpToImage,
@@ -27,7 +27,7 @@ enum Cover {
     Missing(String),
 }
 
-pub struct Judge<'a, 'f> {
+pub struct QuorumCheck<'a, 'f> {
     pub group: &'a Resource,
     pub resources: &'a Resources,
     pub senders: &'a Senders,
@@ -43,7 +43,9 @@ fn etcd_of(agent: &Agent) -> Option<&EtcdSpec> {
         .iter()
         .find_map(|check| match &check.spec {
             // `discover` alone says nothing: it is also on where there is no member to find.
-            Spec::Etcd(spec) if !spec.endpoints.is_empty() || spec.size.is_some() => Some(spec),
+            CheckKind::Etcd(spec) if !spec.endpoints.is_empty() || spec.size.is_some() => {
+                Some(spec)
+            }
             _ => None,
         })
 }
@@ -62,7 +64,7 @@ fn flag<'a>(words: &'a [String], name: &str) -> Option<&'a str> {
     })
 }
 
-impl<'a> Judge<'a, '_> {
+impl<'a> QuorumCheck<'a, '_> {
     /// Says nothing of a group that runs no member.
     pub fn judge(&mut self) {
         if !self.runs_members() {
@@ -83,40 +85,40 @@ impl<'a> Judge<'a, '_> {
         }
         let name = &self.group.name;
         let risks = pace::risks(self.group, self.configured_size(), self.findings);
-        let (line, cover) = (self.group.body.line, self.cover());
+        let (line, termination_guard) = (self.group.body.line, self.termination_guard());
         for Risk { line, text, fix } in risks {
-            let diagnosis = match cover {
-                Cover::Held => Diagnosis::new(
+            let diagnosis = match termination_guard {
+                TerminationGuard::Held => Diagnosis::new(
                     SUBJECT,
                     Grade::Pass,
                     format!("`leave` lets members go one by one. Without it, {text}"),
                 ),
-                Cover::UpToImage => Diagnosis::new(
+                TerminationGuard::UpToImage => Diagnosis::new(
                     SUBJECT,
                     Grade::NotChecked,
                     format!("{text}, unless the image enables {LEAVE_UNIT}.service"),
                 ),
-                Cover::Missing(_) => Diagnosis::new(SUBJECT, Grade::Fault, text)
+                TerminationGuard::Missing(_) => Diagnosis::new(SUBJECT, Grade::Fault, text)
                     .fix(format!("{fix}; or {ADD_LEAVE}")),
             };
             self.findings.add(line, diagnosis);
         }
         let exposed =
             format!("a rollback or a scale-in of {name} can terminate a member that quorum needs");
-        let diagnosis = match cover {
-            Cover::Held => Diagnosis::new(
+        let diagnosis = match termination_guard {
+            TerminationGuard::Held => Diagnosis::new(
                 SUBJECT,
                 Grade::Pass,
                 format!(
                     "a terminate hook and `leave` hold each member of {name} until it can be spared"
                 ),
             ),
-            Cover::UpToImage => Diagnosis::new(
+            TerminationGuard::UpToImage => Diagnosis::new(
                 SUBJECT,
                 Grade::Warning,
                 format!("nothing here starts {LEAVE_UNIT}.service; without it, {exposed}"),
             ),
-            Cover::Missing(what) => {
+            TerminationGuard::Missing(what) => {
                 Diagnosis::new(SUBJECT, Grade::Warning, format!("{what}, so {exposed}"))
                     .fix(ADD_LEAVE)
             }
@@ -188,11 +190,11 @@ impl<'a> Judge<'a, '_> {
         }
     }
 
-    fn cover(&mut self) -> Cover {
+    fn termination_guard(&mut self) -> TerminationGuard {
         let (name, call) = (&self.group.name, self.call("leave"));
         let hooks = self.resources.hooks_of(self.group, "TERMINATING");
         if hooks.is_empty() {
-            return Cover::Missing(format!("{name} has no terminate hook"));
+            return TerminationGuard::Missing(format!("{name} has no terminate hook"));
         }
         let of_call = call
             .and_then(|words| flag(words, "--lifecycle-hook"))
@@ -207,9 +209,9 @@ impl<'a> Judge<'a, '_> {
         let Some(wanted) = wanted else {
             // The running unit may have the hook's name in a drop-in of the image.
             return if self.is_leave_running {
-                Cover::Held
+                TerminationGuard::Held
             } else {
-                Cover::Missing(format!(
+                TerminationGuard::Missing(format!(
                     "no `leave` is configured for the terminate hook of {name}"
                 ))
             };
@@ -222,9 +224,9 @@ impl<'a> Judge<'a, '_> {
                     .chain([&wanted])
                     .any(|name| unknown_in(name).is_some());
             return if is_unknown {
-                Cover::UpToImage
+                TerminationGuard::UpToImage
             } else {
-                Cover::Missing(format!(
+                TerminationGuard::Missing(format!(
                     "`leave` holds the hook {wanted}, which is no terminate hook of {name}"
                 ))
             };
@@ -232,7 +234,9 @@ impl<'a> Judge<'a, '_> {
         let knows_etcd = self.agents().any(|agent| etcd_of(agent).is_some())
             || call.is_some_and(|words| words.iter().any(|word| word.starts_with("--etcd")));
         if !knows_etcd {
-            return Cover::Missing("`leave` has no etcd settings and only drains".into());
+            return TerminationGuard::Missing(
+                "`leave` has no etcd settings and only drains".into(),
+            );
         }
         if hook.is_separate {
             let text = format!(
@@ -245,9 +249,9 @@ impl<'a> Judge<'a, '_> {
             );
         }
         if is_started {
-            Cover::Held
+            TerminationGuard::Held
         } else {
-            Cover::UpToImage
+            TerminationGuard::UpToImage
         }
     }
 }

@@ -28,7 +28,7 @@ impl Kind {
 }
 
 #[derive(Clone, PartialEq, Eq)]
-pub enum Target {
+pub enum SignalTarget {
     /// Without a name, it is the resource that launched the instance. `is_own_stack` is false
     /// where the stack has a literal or unknown name, which may yet be this one's.
     Resource {
@@ -44,7 +44,7 @@ pub enum Target {
 pub struct Sender {
     pub kind: Kind,
     pub line: usize,
-    pub targets: Vec<Target>,
+    pub targets: Vec<SignalTarget>,
     /// Whether it runs only after a failure, or sends only FAILURE.
     pub is_fallback: bool,
     /// Whether a finding says that its command line is not checked.
@@ -62,31 +62,31 @@ pub struct Senders {
 }
 
 /// The target with these names, either of which may come from the instance's tags.
-pub fn resource_target(stack: Option<&str>, resource: Option<&str>) -> Target {
+pub fn resource_target(stack: Option<&str>, resource: Option<&str>) -> SignalTarget {
     if resource.is_some_and(|name| name.contains(PLACEHOLDER)) {
-        return Target::Unknown;
+        return SignalTarget::Unknown;
     }
-    Target::Resource {
+    SignalTarget::Resource {
         name: resource.map(String::from),
         is_own_stack: stack.is_none_or(|stack| stack == THIS_STACK),
     }
 }
 
-pub fn targets_of(agent: &Agent) -> Vec<Target> {
+pub fn targets_of(agent: &Agent) -> Vec<SignalTarget> {
     if agent
         .unknown(&["resource", "wait-handles", "lifecycle-hook"])
         .is_some()
     {
-        return vec![Target::Unknown];
+        return vec![SignalTarget::Unknown];
     }
     let target = |spec: &TargetSpec| match spec {
         TargetSpec::Stack(spec) => Some(resource_target(
             spec.stack.as_deref(),
             spec.resource.as_deref(),
         )),
-        TargetSpec::Handle(spec) => Some(Target::Handle(spec.url.expose().clone())),
-        TargetSpec::Hook(spec) if spec.hook.contains(PLACEHOLDER) => Some(Target::Unknown),
-        TargetSpec::Hook(spec) => Some(Target::Hook(spec.hook.clone())),
+        TargetSpec::Handle(spec) => Some(SignalTarget::Handle(spec.url.expose().clone())),
+        TargetSpec::Hook(spec) if spec.hook.contains(PLACEHOLDER) => Some(SignalTarget::Unknown),
+        TargetSpec::Hook(spec) => Some(SignalTarget::Hook(spec.hook.clone())),
         TargetSpec::Heat(_) => None,
     };
     agent

@@ -12,7 +12,7 @@ use super::agent::{self, Agent, Image, PLACEHOLDER};
 use super::call::{Call, read_call};
 use super::findings::Findings;
 use super::placeholders::{unset_variable, with_placeholders};
-use super::sender::{Kind, Sender, Senders, Target, resource_target, targets_of};
+use super::sender::{Kind, Sender, Senders, SignalTarget, resource_target, targets_of};
 use crate::cli::UsageError;
 
 pub const SUBJECT: &str = "user-data";
@@ -31,8 +31,8 @@ impl Reader<'_, '_> {
     /// `line` is the resource's own.
     pub fn read(&mut self, boot: Boot, line: usize) -> Senders {
         let written = agent::written_files(&boot, &[]);
-        for (line, mistake) in &boot.mistakes {
-            let (text, fix) = mistake.describe();
+        for (line, problem) in &boot.problems {
+            let (text, fix) = problem.describe();
             self.fault(*line, text.into(), fix);
         }
         let settings = written.iter().flat_map(|(_, text)| text.lines());
@@ -102,7 +102,9 @@ impl Reader<'_, '_> {
         mut agent: Option<Agent>,
         is_visible: bool,
     ) -> Sender {
-        let mut targets = agent.as_ref().map_or(vec![Target::Unknown], targets_of);
+        let mut targets = agent
+            .as_ref()
+            .map_or(vec![SignalTarget::Unknown], targets_of);
         if !is_visible {
             let text = format!(
                 "{} starts with a configuration that the template does not show",
@@ -113,7 +115,7 @@ impl Reader<'_, '_> {
                 Diagnosis::new("config", Grade::NotChecked, text)
                     .fix("give the image's files with --config"),
             );
-            (agent, targets) = (None, vec![Target::Unknown]);
+            (agent, targets) = (None, vec![SignalTarget::Unknown]);
         }
         let has_no_check = agent
             .as_ref()
@@ -168,7 +170,7 @@ impl Reader<'_, '_> {
         let mut sender = Sender {
             kind: Kind::Script,
             line,
-            targets: vec![Target::Unknown],
+            targets: vec![SignalTarget::Unknown],
             is_fallback: command.is_fallback,
             is_in_doubt: false,
             agent: None,
@@ -316,13 +318,13 @@ impl Reader<'_, '_> {
         resource: Option<String>,
         handle: Option<String>,
         line: usize,
-    ) -> Target {
+    ) -> SignalTarget {
         let cause = match (stack, resource, handle) {
             (Some(stack), Some(resource), None) => {
                 return resource_target(Some(&stack), Some(&resource));
             }
             (_, None, Some(handle)) => match HandleSpec::parse(&handle) {
-                Ok(handle) => return Target::Handle(handle.url.expose().clone()),
+                Ok(handle) => return SignalTarget::Handle(handle.url.expose().clone()),
                 Err(_) => "has a word that is no option and no handle's URL",
             },
             (_, Some(_), Some(_)) => {
@@ -336,7 +338,7 @@ impl Reader<'_, '_> {
             format!("cfn-signal {cause}"),
             "give --stack, --resource and --region, or only a handle's URL",
         );
-        Target::Unknown
+        SignalTarget::Unknown
     }
 
     fn check_cfn_signal_region(&mut self, region: Option<&str>, line: usize) {

@@ -8,19 +8,19 @@ use template::resources::{GROUP, Resource, Resources, WAIT_CONDITION};
 use template::{role, timeouts};
 
 use super::findings::Findings;
-use super::sender::{Kind, Sender, Senders, Target};
+use super::sender::{Kind, Sender, Senders, SignalTarget};
 use super::signals::SUBJECT;
 use super::{counts, quorum, targets, waits};
 
 /// The instances and groups of a template, each with what it sends.
-pub struct Survey<'a> {
+pub struct Instances<'a> {
     pub document: &'a Document,
     pub parameters: &'a Parameters,
     pub resources: &'a Resources,
     pub owners: Vec<(&'a Resource, Senders)>,
 }
 
-impl Survey<'_> {
+impl Instances<'_> {
     fn senders_of(&self, owner: &Resource) -> Option<&Senders> {
         self.owners
             .iter()
@@ -33,7 +33,7 @@ impl Survey<'_> {
     fn senders_to(&self, resource: &Resource) -> (Vec<&Sender>, usize) {
         let (mut found, mut sent) = (Vec::new(), 0_usize);
         for (owner, senders) in &self.owners {
-            let reaches = |target: &Target| {
+            let reaches = |target: &SignalTarget| {
                 targets::receiver(target, owner, self.resources)
                     .is_some_and(|receiver| receiver.name == resource.name)
             };
@@ -59,7 +59,7 @@ impl Survey<'_> {
                 .flat_map(|senders| &senders.all)
                 .flat_map(|sender| &sender.targets)
         };
-        let completes_hook = own_targets().any(|target| matches!(target, Target::Hook(_)));
+        let completes_hook = own_targets().any(|target| matches!(target, SignalTarget::Hook(_)));
         // A signal to a resource that cannot wait is reported where it is sent.
         let is_signalled = !incoming.is_empty() && own.is_some();
         if waits::waits(resource) || is_signalled || completes_hook {
@@ -78,7 +78,7 @@ impl Survey<'_> {
                         .map(|()| true),
                     None => Ok(false),
                 });
-            waits::Judge {
+            waits::WaitCheck {
                 resource,
                 agent,
                 may_read_stack,
@@ -102,7 +102,7 @@ impl Survey<'_> {
             }
         }
         let name = &resource.name;
-        let is_in_doubt = own_targets().any(|target| *target == Target::Unknown)
+        let is_in_doubt = own_targets().any(|target| *target == SignalTarget::Unknown)
             || own.is_some_and(|own| own.boot.unread.is_some());
         match incoming
             .iter()
@@ -111,7 +111,7 @@ impl Survey<'_> {
             _ if !waits::waits(resource) => {}
             // Another finding says why the signal may not be sent.
             Some(sender)
-                if sender.is_in_doubt || own.is_some_and(|own| !own.boot.mistakes.is_empty()) => {}
+                if sender.is_in_doubt || own.is_some_and(|own| !own.boot.problems.is_empty()) => {}
             Some(sender) => findings.add(
                 sender.line,
                 Diagnosis::new(
@@ -140,7 +140,7 @@ impl Survey<'_> {
         };
         targets::judge(owner, &senders.all, self.resources, findings);
         if owner.is(GROUP) {
-            quorum::Judge {
+            quorum::QuorumCheck {
                 group: owner,
                 resources: self.resources,
                 senders,

@@ -6,23 +6,23 @@ use template::resources::{GROUP, HANDLE_URL, Resource, Resources, WAIT_CONDITION
 use template::text::reference;
 
 use super::findings::Findings;
-use super::sender::{Kind, Sender, Target};
+use super::sender::{Kind, Sender, SignalTarget};
 use super::signals::SUBJECT;
 use super::waits;
 use crate::diagnose::expiry;
 
 /// The resource of this template that a signal from an instance of `owner` reaches.
 pub fn receiver<'a>(
-    target: &Target,
+    target: &SignalTarget,
     owner: &'a Resource,
     resources: &'a Resources,
 ) -> Option<&'a Resource> {
     match target {
-        Target::Resource { name: None, .. } => Some(owner),
-        Target::Resource {
+        SignalTarget::Resource { name: None, .. } => Some(owner),
+        SignalTarget::Resource {
             name: Some(name), ..
         } => resources.named(name),
-        Target::Handle(url) => {
+        SignalTarget::Handle(url) => {
             let handle = url.as_str().strip_prefix(HANDLE_URL)?;
             let waits_for_it = |resource: &&Resource| {
                 resource
@@ -31,14 +31,14 @@ pub fn receiver<'a>(
             };
             resources.all.iter().find(waits_for_it)
         }
-        Target::Hook(_) | Target::Unknown => None,
+        SignalTarget::Hook(_) | SignalTarget::Unknown => None,
     }
 }
 
 /// Judges where the `senders` on an instance of `owner` send their signals.
 pub fn judge(owner: &Resource, senders: &[Sender], resources: &Resources, findings: &mut Findings) {
-    let reaches_owner = |target: &Target| {
-        *target == Target::Unknown
+    let reaches_owner = |target: &SignalTarget| {
+        *target == SignalTarget::Unknown
             || receiver(target, owner, resources).is_some_and(|found| found.name == owner.name)
     };
     let is_left_waiting = waits::waits(owner)
@@ -49,14 +49,14 @@ pub fn judge(owner: &Resource, senders: &[Sender], resources: &Resources, findin
     for sender in senders {
         for target in &sender.targets {
             let diagnosis = match target {
-                Target::Resource {
+                SignalTarget::Resource {
                     name: Some(name),
                     is_own_stack,
                 } if *name != owner.name => {
                     other_resource(owner, name, *is_own_stack, is_left_waiting, resources)
                 }
-                Target::Handle(url) => handle(url, receiver(target, owner, resources)),
-                Target::Hook(name) => {
+                SignalTarget::Handle(url) => handle(url, receiver(target, owner, resources)),
+                SignalTarget::Hook(name) => {
                     hook(owner, name, sender, resources, findings);
                     None
                 }

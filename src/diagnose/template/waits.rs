@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use aws::signal::DEADLINE_ACTIONS;
-use base::duration::{parse, show};
-use base::{DEADLINE_MARGIN, Diagnosis, Grade, SHORTEST_HOOK_WAIT, Timing};
+use base::duration::{format_duration, parse};
+use base::{DEADLINE_MARGIN, Diagnosis, Grade, MIN_HOOK_WAIT, Timing};
 use template::item::{Item, Unknown, is_on};
 use template::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
 
@@ -93,7 +93,7 @@ pub fn waits(resource: &Resource) -> bool {
 }
 
 /// Judges one resource that waits for signals or is sent some.
-pub struct Judge<'a, 'f> {
+pub struct WaitCheck<'a, 'f> {
     pub resource: &'a Resource,
     /// The agent that signals it, where cfn-ready is in use.
     pub agent: Option<&'a Agent>,
@@ -106,7 +106,7 @@ pub struct Judge<'a, 'f> {
     pub findings: &'a mut Findings<'f>,
 }
 
-impl Judge<'_, '_> {
+impl WaitCheck<'_, '_> {
     pub fn judge(&mut self) {
         let name = &self.resource.name;
         if let Err(unknown) = self.creation() {
@@ -289,7 +289,7 @@ impl Judge<'_, '_> {
                 } else {
                     let (longest, deadline) = (
                         timeout.write(timeout.longest),
-                        show(timeout.longest - ALLOWANCE),
+                        format_duration(timeout.longest - ALLOWANCE),
                     );
                     format!(
                         "lower --timeout to {deadline} and set it to {longest}, the most that CloudFormation allows"
@@ -334,15 +334,18 @@ pub fn judge_hook(hook: &Hook, agent: &Agent, findings: &mut Findings) {
 
 /// Whether a launch hook, which heartbeats can extend to `longest`, outlasts cfn-ready's deadline.
 pub(crate) fn hook_outlasts(name: &str, longest: Duration, timing: Timing) -> Diagnosis {
-    let stated = format!("the GlobalTimeout of the hook {name} is {}", show(longest));
+    let stated = format!(
+        "the GlobalTimeout of the hook {name} is {}",
+        format_duration(longest)
+    );
     let fix = "raise its HeartbeatTimeout, of which it is 100 times, or lower --timeout".into();
     outlasts("hook", &stated, longest, timing, fix)
 }
 
 /// For a timeout from which `run` takes its deadline.
 fn followed(stated: &str, theirs: Duration, timing: Timing, has_hook: bool) -> Diagnosis {
-    if has_hook && theirs > SHORTEST_HOOK_WAIT {
-        let most = show(SHORTEST_HOOK_WAIT);
+    if has_hook && theirs > MIN_HOOK_WAIT {
+        let most = format_duration(MIN_HOOK_WAIT);
         let text =
             format!("{stated}, and cfn-ready waits for up to {most}, which any launch hook allows");
         return Diagnosis::new(SUBJECT, Grade::Pass, text);
@@ -351,7 +354,7 @@ fn followed(stated: &str, theirs: Duration, timing: Timing, has_hook: bool) -> D
         let text = format!("{stated}, which leaves under a minute for the boot");
         return Diagnosis::new(SUBJECT, Grade::Warning, text).fix("raise it");
     }
-    let margin = show(DEADLINE_MARGIN);
+    let margin = format_duration(DEADLINE_MARGIN);
     let text = format!("{stated}, and cfn-ready's deadline is {margin} before it ends");
     Diagnosis::new(SUBJECT, Grade::Pass, text)
 }
@@ -364,7 +367,10 @@ fn outlasts(
     timing: Timing,
     fix: String,
 ) -> Diagnosis {
-    let (ours, deadline) = (timing.timeout + timing.stable_for, show(timing.timeout));
+    let (ours, deadline) = (
+        timing.timeout + timing.stable_for,
+        format_duration(timing.timeout),
+    );
     if theirs <= ours {
         let text = format!(
             "{stated}, which does not outlast cfn-ready's deadline of {deadline}: it would time out before it hears a reason"

@@ -6,8 +6,8 @@ use aws::signal::{Address, Arrival, DeliveryError};
 use base::retry::RetryClass;
 use base::{Lifecycle, Receipt, SignalTimeouts, Status};
 
-use super::history::{Aws, Fate, Kind};
-use super::promises::Truth;
+use super::history::{Aws, Kind, RequestResult};
+use super::promises::Observed;
 use crate::run::{ResourceInProgress, StackReading};
 
 pub struct AwsModel<'a> {
@@ -84,39 +84,41 @@ impl<'a> AwsModel<'a> {
         }
     }
 
-    /// One request that carries a signal. It meets the next of the history's fates.
+    /// One request that carries a signal. It meets the next of the history's request results.
     pub fn request(
         &mut self,
         kind: Kind,
         status: Status,
         now: u64,
-        truth: &mut Truth,
+        observed: &mut Observed,
     ) -> Result<Receipt, DeliveryError> {
         let aws = self.history;
-        let fate = aws
-            .fates
+        let request_result = aws
+            .request_results
             .get(self.requests)
             .copied()
-            .or(aws.lasting_fate)
-            .unwrap_or(Fate::Served);
+            .or(aws.lasting_result)
+            .unwrap_or(RequestResult::Served);
         self.requests += 1;
-        let result = match fate {
-            Fate::Served => self.serve(kind, status, now, truth),
-            Fate::ReplyLost => {
-                let _ = self.serve(kind, status, now, truth);
+        let result = match request_result {
+            RequestResult::Served => self.serve(kind, status, now, observed),
+            RequestResult::ReplyLost => {
+                let _ = self.serve(kind, status, now, observed);
                 Err(error(RetryClass::Transient, Arrival::Maybe))
             }
-            Fate::RequestLost => Err(error(RetryClass::Transient, Arrival::Maybe)),
-            Fate::Unreachable | Fate::Throttled => Err(error(RetryClass::Transient, Arrival::No)),
-            Fate::Unavailable => Err(error(RetryClass::Transient, Arrival::Unlikely)),
-            Fate::Denied => Err(error(RetryClass::Brief, Arrival::No)),
-            Fate::WrongName => Err(error(RetryClass::Permanent, Arrival::No)),
+            RequestResult::RequestLost => Err(error(RetryClass::Transient, Arrival::Maybe)),
+            RequestResult::Unreachable | RequestResult::Throttled => {
+                Err(error(RetryClass::Transient, Arrival::No))
+            }
+            RequestResult::Unavailable => Err(error(RetryClass::Transient, Arrival::Unlikely)),
+            RequestResult::Denied => Err(error(RetryClass::Brief, Arrival::No)),
+            RequestResult::WrongName => Err(error(RetryClass::Permanent, Arrival::No)),
         };
         let may_count = match &result {
             Ok(receipt) => *receipt == Receipt::Accepted,
             Err(error) => error.arrival == Arrival::Maybe,
         };
-        truth.failure_may_have_arrived |= status == Status::Failure && may_count;
+        observed.failure_may_have_arrived |= status == Status::Failure && may_count;
         result
     }
 
@@ -125,9 +127,12 @@ impl<'a> AwsModel<'a> {
         kind: Kind,
         status: Status,
         now: u64,
-        truth: &mut Truth,
+        observed: &mut Observed,
     ) -> Result<Receipt, DeliveryError> {
-        let (aws, is_answered) = (self.history, truth.effects.contains_key(&(kind as usize)));
+        let (aws, is_answered) = (
+            self.history,
+            observed.effects.contains_key(&(kind as usize)),
+        );
         match kind {
             Kind::Hook if now < aws.hook_opens_after => {
                 return Err(error(RetryClass::TooEarly, Arrival::No));
@@ -141,7 +146,7 @@ impl<'a> AwsModel<'a> {
             _ if is_answered => return Ok(Receipt::Duplicate(String::new())),
             _ => {}
         }
-        truth.effects.insert(kind as usize, status);
+        observed.effects.insert(kind as usize, status);
         Ok(Receipt::Accepted)
     }
 }

@@ -23,21 +23,21 @@ pub enum Behaviour {
     Ready,
     Pending,
     Broken,
-    /// Ready at every other look.
+    /// Ready at every other poll.
     Flaps,
-    /// A look does not end for ten minutes.
+    /// A poll does not end for ten minutes.
     Hangs,
 }
 
 #[derive(Clone, Debug)]
 pub struct Check {
     pub behaviour: Timeline<Behaviour>,
-    pub look_takes: u64,
+    pub poll_takes: u64,
 }
 
 /// Who can say whether quorum needs this member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Witness {
+pub enum QuorumSource {
     Member,
     Peers,
     /// The member runs, and refuses us.
@@ -49,12 +49,12 @@ pub enum Witness {
 #[derive(Clone, Copy, Debug)]
 pub struct Quorum {
     pub needs_member: bool,
-    pub witness: Witness,
+    pub quorum_source: QuorumSource,
 }
 
 /// What becomes of one request that carries a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fate {
+pub enum RequestResult {
     Served,
     ReplyLost,
     RequestLost,
@@ -104,9 +104,9 @@ pub struct Settings {
 
 #[derive(Clone, Debug)]
 pub struct Aws {
-    /// The fates of the first requests. Later ones are served, or meet `lasting_fate`.
-    pub fates: Vec<Fate>,
-    pub lasting_fate: Option<Fate>,
+    /// The results of the first requests. Later ones are served, or meet `lasting_result`.
+    pub request_results: Vec<RequestResult>,
+    pub lasting_result: Option<RequestResult>,
     /// Whether the metadata service fails, for targets and for the lifecycle state alike.
     pub metadata_fails: Timeline<bool>,
     pub metadata_takes: u64,
@@ -161,9 +161,9 @@ pub const HORIZON: u64 = 24_000;
 fn timeline<T: Clone + std::fmt::Debug>(
     first: impl Strategy<Value = T>,
     later: impl Strategy<Value = T>,
-    most_changes: usize,
+    max_changes: usize,
 ) -> impl Strategy<Value = Timeline<T>> {
-    (first, vec((0..HORIZON, later), 0..=most_changes))
+    (first, vec((0..HORIZON, later), 0..=max_changes))
         .prop_map(|(first, changes)| Timeline(first, changes))
 }
 
@@ -180,21 +180,21 @@ fn check() -> impl Strategy<Value = Check> {
         timeline(behaviour(), behaviour(), 3),
         select(&[5, 5, 300, 1500, 5000][..]),
     )
-        .prop_map(|(behaviour, look_takes)| Check {
+        .prop_map(|(behaviour, poll_takes)| Check {
             behaviour,
-            look_takes,
+            poll_takes,
         })
 }
 
 fn quorum() -> impl Strategy<Value = Quorum> {
-    use Witness::*;
+    use QuorumSource::*;
     (
         any::<bool>(),
         select(&[Member, Member, Peers, RefusingMember, Nobody, Nobody][..]),
     )
-        .prop_map(|(needs_member, witness)| Quorum {
+        .prop_map(|(needs_member, quorum_source)| Quorum {
             needs_member,
-            witness,
+            quorum_source,
         })
 }
 
@@ -236,8 +236,8 @@ fn settings() -> impl Strategy<Value = Settings> {
 }
 
 fn aws() -> impl Strategy<Value = Aws> {
-    use Fate::*;
-    let fate = || {
+    use RequestResult::*;
+    let request_result = || {
         select(
             &[
                 Served,
@@ -258,8 +258,8 @@ fn aws() -> impl Strategy<Value = Aws> {
         select(&[1, 1, 1, 900, 2500][..]),
     );
     (
-        vec(fate(), 0..5),
-        weighted(0.05, fate()),
+        vec(request_result(), 0..5),
+        weighted(0.05, request_result()),
         metadata,
         moment(0.3),
         (prop::bool::weighted(0.1), weighted(0.8, 16_000..45_000u64)),
@@ -268,16 +268,16 @@ fn aws() -> impl Strategy<Value = Aws> {
     )
         .prop_map(
             |(
-                fates,
-                lasting_fate,
+                request_results,
+                lasting_result,
                 (metadata_fails, metadata_takes),
                 late_hook,
                 (is_scale_out, stack_timeout),
                 in_warm_pool_until,
                 terminated_at,
             )| Aws {
-                fates,
-                lasting_fate,
+                request_results,
+                lasting_result,
                 metadata_fails,
                 metadata_takes,
                 hook_opens_after: late_hook.unwrap_or(0),

@@ -4,21 +4,21 @@ use std::collections::BTreeMap;
 
 use base::{Outcome, State, Status};
 
-use super::history::{Behaviour, Files, History, Kind, Quorum, Witness};
+use super::history::{Behaviour, Files, History, Kind, Quorum, QuorumSource};
 use crate::run::{StackReading, Summary};
 
 /// A pause that is longer than this is a gap, and starts a window again.
-const LONGEST_UNSEEN_PAUSE: u64 = 3000;
+const MAX_UNSEEN_PAUSE: u64 = 3000;
 /// What a last check has read may be this old at the signal: the slowest answer, a write to a disk
 /// that hangs, and a pause that is too short to notice.
-const STALENESS: u64 = 3000 + 3000 + LONGEST_UNSEEN_PAUSE + 1000;
+const STALENESS: u64 = 3000 + 3000 + MAX_UNSEEN_PAUSE + 1000;
 /// The manual promises a FAILURE after this many crashes.
 const MAX_CRASHES: u32 = 8;
 /// A hook's result or a signal. The key is the `Kind`.
 pub type Effects = BTreeMap<usize, Status>;
 
 #[derive(Clone, Copy)]
-pub struct LookTaken {
+pub struct PollTaken {
     pub began: u64,
     pub ended: u64,
     pub state: State,
@@ -26,15 +26,15 @@ pub struct LookTaken {
 
 /// What the world has seen.
 #[derive(Default)]
-pub struct Truth {
-    /// The looks of the present wait at each of its checks.
-    pub looks: Vec<Vec<LookTaken>>,
+pub struct Observed {
+    /// The polls of the present wait at each of its checks.
+    pub polls: Vec<Vec<PollTaken>>,
     /// The files that the present wait was made from.
     pub files_in_use: Option<Files>,
     /// When the last pause that counts as a gap ended.
     pub last_gap: u64,
-    /// When the last of the looks that have begun will end.
-    pub last_running_look_ends: u64,
+    /// When the last of the polls that have begun will end.
+    pub last_running_poll_ends: u64,
     /// When the deadline is. A warm pool puts it off.
     pub deadline: u64,
     /// How often the agent has crashed in this boot.
@@ -57,9 +57,9 @@ fn ensure(holds: bool, promise: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(promise.into()) }
 }
 
-impl Truth {
+impl Observed {
     pub fn note_pause(&mut self, began: u64, ended: u64) {
-        if ended - began > LONGEST_UNSEEN_PAUSE {
+        if ended - began > MAX_UNSEEN_PAUSE {
             self.last_gap = ended;
         }
     }
@@ -76,9 +76,9 @@ impl Truth {
             _ => unit_started + history.settings.timeout,
         };
         // What has been seen so far may be late by the new deadline.
-        let is_late = |look: &LookTaken| look.ended >= self.deadline && look.state != State::Ready;
-        self.has_grounds_for_failure |= self.looks.iter().flatten().any(is_late)
-            || self.last_running_look_ends >= self.deadline + 10_000;
+        let is_late = |poll: &PollTaken| poll.ended >= self.deadline && poll.state != State::Ready;
+        self.has_grounds_for_failure |= self.polls.iter().flatten().any(is_late)
+            || self.last_running_poll_ends >= self.deadline + 10_000;
     }
 
     /// Judges the deadline that `run` shows while it waits. No crash or reload may move it.
@@ -94,28 +94,28 @@ impl Truth {
         )
     }
 
-    pub fn note_look(&mut self, check: usize, look: LookTaken, history: &History) {
+    pub fn note_poll(&mut self, check: usize, poll: PollTaken, history: &History) {
         let settings = &history.settings;
-        let earlier = self.looks[check].last();
-        let opens_late = look.state == State::Ready
+        let earlier = self.polls[check].last();
+        let opens_late = poll.state == State::Ready
             && settings.stable_for > 0
             && earlier.is_some_and(|last| last.state != State::Ready);
-        let is_late = look.began >= self.deadline && (look.state != State::Ready || opens_late);
+        let is_late = poll.began >= self.deadline && (poll.state != State::Ready || opens_late);
         self.has_grounds_for_failure |=
-            is_late || (look.state == State::Broken && settings.fail_after.is_some());
-        self.looks[check].push(look);
+            is_late || (poll.state == State::Broken && settings.fail_after.is_some());
+        self.polls[check].push(poll);
     }
 
-    /// A look that runs ten seconds past the deadline counts as not ready.
-    pub fn note_running_look(&mut self, ends: u64, history: &History) {
-        self.last_running_look_ends = self.last_running_look_ends.max(ends);
+    /// A poll that runs ten seconds past the deadline counts as not ready.
+    pub fn note_running_poll(&mut self, ends: u64, history: &History) {
+        self.last_running_poll_ends = self.last_running_poll_ends.max(ends);
         self.has_grounds_for_failure |=
             history.settings.timeout > 0 && ends >= self.deadline + 10_000;
     }
 
     pub fn note_quorum(&mut self, sampled: u64, quorum: Quorum) {
         self.quorum_evidence = Some((sampled, quorum));
-        if quorum.witness == Witness::Member
+        if quorum.quorum_source == QuorumSource::Member
             && self
                 .last_own_answer
                 .is_none_or(|(needed, _)| needed != quorum.needs_member)
@@ -152,7 +152,7 @@ impl Truth {
                     "SUCCESS followed the FAILURE of a waiting cfn-signal",
                 )?;
                 ensure(self.crashes < MAX_CRASHES, "SUCCESS after repeated crashes")?;
-                if self.looks.is_empty() {
+                if self.polls.is_empty() {
                     let was_in_pool = history
                         .aws
                         .in_warm_pool_until
@@ -169,12 +169,12 @@ impl Truth {
     }
 
     fn judge_success(&self, history: &History, now: u64) -> Result<(), String> {
-        for looks in &self.looks {
+        for polls in &self.polls {
             let counts =
-                |look: &&LookTaken| look.state == State::Ready && look.began >= self.last_gap;
-            let streak: Vec<_> = looks.iter().rev().take_while(counts).collect();
+                |poll: &&PollTaken| poll.state == State::Ready && poll.began >= self.last_gap;
+            let streak: Vec<_> = polls.iter().rev().take_while(counts).collect();
             let (Some(last), Some(first)) = (streak.first(), streak.last()) else {
-                return Err("SUCCESS without a fresh look that found the check ready".into());
+                return Err("SUCCESS without a fresh poll that found the check ready".into());
             };
             ensure(
                 last.began.saturating_sub(first.ended) >= history.settings.stable_for,
@@ -238,7 +238,7 @@ impl Truth {
             has_bad_files || self.has_script_failed || self.has_crashed_repeatedly;
         ensure(
             self.has_grounds_for_failure || has_other_cause,
-            "FAILURE without a fresh look that found a check failing",
+            "FAILURE without a fresh poll that found a check failing",
         )?;
         let is_always_ready = |check: &super::history::Check| {
             check.behaviour.0 == Behaviour::Ready
@@ -262,10 +262,10 @@ impl Truth {
             sampled >= self.last_gap && sampled + 5000 + STALENESS >= now,
             "FAILURE on old evidence about quorum",
         )?;
-        let may_be_needed = match quorum.witness {
-            Witness::Member | Witness::Peers => quorum.needs_member,
-            Witness::RefusingMember => true,
-            Witness::Nobody => self.last_own_answer.is_some_and(|(needed, _)| needed),
+        let may_be_needed = match quorum.quorum_source {
+            QuorumSource::Member | QuorumSource::Peers => quorum.needs_member,
+            QuorumSource::RefusingMember => true,
+            QuorumSource::Nobody => self.last_own_answer.is_some_and(|(needed, _)| needed),
         };
         ensure(!may_be_needed, "FAILURE while quorum may need this member")
     }

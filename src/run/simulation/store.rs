@@ -1,4 +1,4 @@
-//! The model of the state store, on a disk that works, is read-only or hangs.
+//! The model of the state directory, on a disk that works, is read-only or hangs.
 
 use base::{DamagedRecord, Memory, StateChange, StoredSignal};
 
@@ -40,7 +40,7 @@ impl Store {
     pub fn damage(&mut self) {
         let damaged = self.memory.signals.drain(..).map(|signal| DamagedRecord {
             key: signal.key,
-            slot: signal.slot,
+            kind: signal.kind,
             path: signal.path,
         });
         self.memory.damaged.extend(damaged);
@@ -62,16 +62,16 @@ fn apply(memory: &mut Memory, change: StateChange, disk: Disk) {
     match change {
         _ if disk == Disk::Hangs => {}
         StateChange::Member { instance, answer } => memory.member = Some((instance, answer)),
-        StateChange::Signal { key, slot, record } => {
+        StateChange::Signal { key, kind, record } => {
             memory
                 .signals
-                .retain(|signal| (&signal.key, signal.slot) != (&key, slot));
+                .retain(|signal| (&signal.key, signal.kind) != (&key, kind));
             memory
                 .damaged
-                .retain(|record| (&record.key, record.slot) != (&key, slot));
+                .retain(|record| (&record.key, record.kind) != (&key, kind));
             memory.signals.extend(record.map(|record| StoredSignal {
                 key,
-                slot,
+                kind,
                 record,
                 time: String::new(),
                 path: String::new(),

@@ -5,22 +5,22 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use aws::signal::{Address, Ledger};
-use base::wait::{Look, Observation};
+use base::wait::{Observation, PollResult};
 use base::{
     Context, EtcdEvidence, Evidence, Finding, MemberAnswer, QuorumAnswer, State, StateChange,
     Status,
 };
 
 use super::aws::AwsModel;
-use super::history::{Behaviour, Crash, Files, HORIZON, History, Kind, Quorum, Witness};
+use super::history::{Behaviour, Crash, Files, HORIZON, History, Kind, Quorum, QuorumSource};
 use super::plan::plan;
-use super::promises::{LookTaken, Truth};
+use super::promises::{Observed, PollTaken};
 use super::store::Store;
 use crate::run::{
     Action, Checkpoint, ConfigContent, Event, Machine, ReadPurpose, RunPlan, Summary,
 };
 
-const REST: u64 = 1000;
+const POLL_INTERVAL: u64 = 1000;
 /// The unit's `RestartSec=`.
 const RESTART_DELAY: u64 = 1000;
 const HANG: u64 = 600_000;
@@ -33,8 +33,8 @@ enum Due {
     Event(Event),
     /// An event that `StartWait` cancels.
     WaitEvent(Event),
-    LookBegins(usize),
-    LookEnds {
+    PollBegins(usize),
+    PollEnds {
         check: usize,
         began: u64,
         state: State,
@@ -49,7 +49,7 @@ struct World<'a> {
     history: &'a History,
     now: u64,
     rng: fastrand::Rng,
-    truth: Truth,
+    observed: Observed,
     aws: AwsModel<'a>,
     store: Store,
     pauses: Vec<(u64, u64)>,
@@ -75,7 +75,7 @@ pub fn play(history: &History) -> Result<Summary, String> {
         history,
         now: 0,
         rng: fastrand::Rng::with_seed(history.seed),
-        truth: Truth::default(),
+        observed: Observed::default(),
         aws: AwsModel::new(&history.aws),
         store: Store::new(history.host.disk),
         pauses: history.host.pauses.clone(),
@@ -106,14 +106,14 @@ impl World<'_> {
             began: Some(ms(self.now)),
             ..Checkpoint::default()
         };
-        self.truth.deadline = self.now + self.history.settings.timeout;
-        self.truth.crashes = 0;
+        self.observed.deadline = self.now + self.history.settings.timeout;
+        self.observed.crashes = 0;
         for crash in crashes.iter().map(Some).chain([None]) {
             if let Some(summary) = self.run_process(crash.copied())? {
                 return Ok(summary);
             }
             self.checkpoint = self.checkpoint.clone().after_crash();
-            self.truth.note_crash();
+            self.observed.note_crash();
             self.pass_time_between_processes();
         }
         unreachable!("only a crash ends a process without a summary")
@@ -121,7 +121,7 @@ impl World<'_> {
 
     fn pass_time_between_processes(&mut self) {
         // An answer that came just before the end may not have reached the disk.
-        self.truth
+        self.observed
             .last_own_answer
             .take_if(|(_, since)| *since + 30_000 > self.now && !self.queue.is_empty());
         if self.history.host.damages_records {
@@ -149,7 +149,7 @@ impl World<'_> {
         let address = Address::new("Stack".into(), "i-1".into(), "Stack");
         self.store
             .write(ledger.begin_attempt(&address, Status::Failure));
-        self.truth.has_script_failed = true;
+        self.observed.has_script_failed = true;
     }
 
     fn queued_writes(&self) -> impl Iterator<Item = &StateChange> {
@@ -175,13 +175,13 @@ impl World<'_> {
                 .filter(|files| *files != Files::Empty)
                 .unwrap_or(Files::Original),
         ];
-        self.truth.quorum_evidence = None;
+        self.observed.quorum_evidence = None;
         // The faults, the deadline, a reload or two, and then the budgets of a hook and of the rest.
-        let whole_look = if settings.timeout == 0 { 4 * HANG } else { 0 };
+        let whole_poll = if settings.timeout == 0 { 4 * HANG } else { 0 };
         let limit = started
             + 2 * HORIZON
             + settings.timeout.max(30_000)
-            + whole_look
+            + whole_poll
             + 150_000
             + 2 * settings.budget.unwrap_or(180_000);
         let (mut machine, mut actions) = Machine::start(
@@ -205,7 +205,7 @@ impl World<'_> {
                     life = left;
                 }
                 if let Action::Finish(summary) = action {
-                    self.truth.judge_report(&summary)?;
+                    self.observed.judge_report(&summary)?;
                     self.queue.clear();
                     return Ok(Some(*summary));
                 }
@@ -213,7 +213,7 @@ impl World<'_> {
             }
             if let Some((_, _, timeout)) = machine.waiting_for() {
                 let timeout = timeout.as_millis() as u64;
-                self.truth
+                self.observed
                     .judge_deadline(self.history, self.unit_started + timeout)?;
             }
             let event = self.next_event();
@@ -222,7 +222,7 @@ impl World<'_> {
             }
             self.record_script_failure();
             if let Event::StackRead(reading) = &event {
-                self.truth
+                self.observed
                     .note_stack(reading, self.history, self.unit_started);
             }
             if self.now > limit && !self.is_stuck_in_pool() {
@@ -267,7 +267,7 @@ impl World<'_> {
             let moment = next.min(self.wake_at).max(self.now);
             if let Some((began, length)) = self.pauses.pop_if(|(at, _)| *at <= moment) {
                 self.now = began.max(self.now) + length;
-                self.truth.note_pause(self.now - length, self.now);
+                self.observed.note_pause(self.now - length, self.now);
                 continue;
             }
             self.now = moment;
@@ -276,18 +276,18 @@ impl World<'_> {
             }
             match self.queue.pop_first().unwrap().1 {
                 Due::Event(event) | Due::WaitEvent(event) => return event,
-                Due::LookBegins(check) => {
-                    self.begin_look(check);
-                    return Event::Looks(vec![Observation::LookBegan {
+                Due::PollBegins(check) => {
+                    self.begin_poll(check);
+                    return Event::Polls(vec![Observation::PollBegan {
                         check,
                         at: ms(self.now),
                     }]);
                 }
-                Due::LookEnds {
+                Due::PollEnds {
                     check,
                     began,
                     state,
-                } => return self.end_look(check, began, state),
+                } => return self.end_poll(check, began, state),
                 Due::Quorum { sampled } => return Event::QuorumAnswered(self.hear_quorum(sampled)),
                 Due::Write(changes) => {
                     return Event::StateWritten {
@@ -298,17 +298,17 @@ impl World<'_> {
         }
     }
 
-    fn begin_look(&mut self, check: usize) {
+    fn begin_poll(&mut self, check: usize) {
         let spec = &self.history.checks[self.checks[check]];
         let (state, takes) = match spec.behaviour.at(self.now) {
-            _ if self.truth.files_in_use == Some(Files::Broken) => (State::Broken, 1),
-            Behaviour::Ready => (State::Ready, spec.look_takes),
-            Behaviour::Flaps if self.truth.looks[check].len().is_multiple_of(2) => {
-                (State::Ready, spec.look_takes)
+            _ if self.observed.files_in_use == Some(Files::Broken) => (State::Broken, 1),
+            Behaviour::Ready => (State::Ready, spec.poll_takes),
+            Behaviour::Flaps if self.observed.polls[check].len().is_multiple_of(2) => {
+                (State::Ready, spec.poll_takes)
             }
-            Behaviour::Pending | Behaviour::Flaps => (State::Pending, spec.look_takes),
-            Behaviour::Broken => (State::Broken, spec.look_takes),
-            // With a timeout of 0 only a look's own limit ends it.
+            Behaviour::Pending | Behaviour::Flaps => (State::Pending, spec.poll_takes),
+            Behaviour::Broken => (State::Broken, spec.poll_takes),
+            // With a timeout of 0 only a poll's own limit ends it.
             Behaviour::Hangs => (
                 State::Pending,
                 if self.history.settings.timeout == 0 {
@@ -318,10 +318,11 @@ impl World<'_> {
                 },
             ),
         };
-        self.truth.note_running_look(self.now + takes, self.history);
+        self.observed
+            .note_running_poll(self.now + takes, self.history);
         self.schedule(
             takes,
-            Due::LookEnds {
+            Due::PollEnds {
                 check,
                 began: self.now,
                 state,
@@ -329,38 +330,38 @@ impl World<'_> {
         );
     }
 
-    fn end_look(&mut self, check: usize, began: u64, state: State) -> Event {
-        self.truth.note_look(
+    fn end_poll(&mut self, check: usize, began: u64, state: State) -> Event {
+        self.observed.note_poll(
             check,
-            LookTaken {
+            PollTaken {
                 began,
                 ended: self.now,
                 state,
             },
             self.history,
         );
-        let mut saw = Finding::new(state, "");
+        let mut finding = Finding::new(state, "");
         let member_answers = self
             .history
             .etcd
             .as_ref()
-            .is_some_and(|etcd| etcd.at(self.now).witness == Witness::Member);
+            .is_some_and(|etcd| etcd.at(self.now).quorum_source == QuorumSource::Member);
         if check == 0
             && member_answers
             && let QuorumAnswer::Own(own) = self.hear_quorum(self.now)
         {
-            saw.evidence = Evidence::Etcd(Box::new(EtcdEvidence {
+            finding.evidence = Evidence::Etcd(Box::new(EtcdEvidence {
                 own_answer: Some(own),
                 ..EtcdEvidence::default()
             }));
         }
-        self.schedule(REST, Due::LookBegins(check));
-        Event::Looks(vec![Observation::Check {
+        self.schedule(POLL_INTERVAL, Due::PollBegins(check));
+        Event::Polls(vec![Observation::Check {
             check,
-            look: Look {
+            poll: PollResult {
                 began: ms(began),
                 ended: ms(self.now),
-                saw,
+                finding,
             },
         }])
     }
@@ -371,34 +372,34 @@ impl World<'_> {
         };
         let quorum @ Quorum {
             needs_member,
-            witness,
+            quorum_source,
         } = etcd.at(sampled);
-        self.truth.note_quorum(sampled, quorum);
+        self.observed.note_quorum(sampled, quorum);
         let needed = needs_member.then(String::new);
         let unnamed = String::new;
-        match witness {
-            Witness::Member => QuorumAnswer::Own(MemberAnswer {
+        match quorum_source {
+            QuorumSource::Member => QuorumAnswer::Own(MemberAnswer {
                 endpoint: unnamed(),
                 cluster_id: unnamed(),
                 member_id: unnamed(),
                 peers: Vec::new(),
                 needed,
             }),
-            Witness::Peers => QuorumAnswer::Cluster { needed },
-            Witness::RefusingMember => QuorumAnswer::CannotTell(unnamed()),
-            Witness::Nobody => QuorumAnswer::NoMember,
+            QuorumSource::Peers => QuorumAnswer::Cluster { needed },
+            QuorumSource::RefusingMember => QuorumAnswer::CannotTell(unnamed()),
+            QuorumSource::Nobody => QuorumAnswer::NoMember,
         }
     }
 
-    fn look_at_context(&mut self) {
-        let look = Look {
+    fn poll_context(&mut self) {
+        let poll = PollResult {
             began: ms(self.now),
             ended: ms(self.now),
-            saw: Context::default(),
+            finding: Context::default(),
         };
         self.schedule(
             0,
-            Due::WaitEvent(Event::Looks(vec![Observation::Context(look)])),
+            Due::WaitEvent(Event::Polls(vec![Observation::Context(poll)])),
         );
     }
 
@@ -413,23 +414,23 @@ impl World<'_> {
                 self.queue.retain(|_, due| {
                     !matches!(
                         due,
-                        Due::WaitEvent(_) | Due::LookBegins(_) | Due::LookEnds { .. }
+                        Due::WaitEvent(_) | Due::PollBegins(_) | Due::PollEnds { .. }
                     )
                 });
                 self.targets = targets
                     .iter()
                     .map(|target| history.settings.targets[*target])
                     .collect();
-                (self.truth.looks, self.truth.files_in_use) = (
+                (self.observed.polls, self.observed.files_in_use) = (
                     vec![Vec::new(); checks.len()],
                     Some(self.revisions[revision as usize]),
                 );
                 self.checks = checks;
-                (0..self.checks.len()).for_each(|check| self.begin_look(check));
-                self.look_at_context();
+                (0..self.checks.len()).for_each(|check| self.begin_poll(check));
+                self.poll_context();
             }
-            Action::Look(agenda) => {
-                let is_asked_for = |due: &Due| matches!(due, Due::LookBegins(check) if agenda.checks.contains(check));
+            Action::Poll(next_polls) => {
+                let is_asked_for = |due: &Due| matches!(due, Due::PollBegins(check) if next_polls.checks.contains(check));
                 for (_, resting) in self
                     .queue
                     .extract_if(.., |_, due| is_asked_for(due))
@@ -437,13 +438,13 @@ impl World<'_> {
                 {
                     self.schedule(0, resting);
                 }
-                if agenda.context
+                if next_polls.context
                     && !self
                         .queue
                         .values()
-                        .any(|due| matches!(due, Due::WaitEvent(Event::Looks(_))))
+                        .any(|due| matches!(due, Due::WaitEvent(Event::Polls(_))))
                 {
-                    self.look_at_context();
+                    self.poll_context();
                 }
             }
             Action::ReadConfig => {
@@ -520,8 +521,8 @@ impl World<'_> {
             Action::WriteTag { .. } => self.answer(5000, Event::TagWritten { warning: None }),
             Action::Send { target, signal, .. } => {
                 let (kind, status) = (self.targets[target], signal.status);
-                self.truth.judge_signal(history, kind, status, now)?;
-                let result = self.aws.request(kind, status, now, &mut self.truth);
+                self.observed.judge_signal(history, kind, status, now)?;
+                let result = self.aws.request(kind, status, now, &mut self.observed);
                 self.answer(10_000, Event::Replied { target, result });
             }
             Action::WakeAt(moment) => self.wake_at = moment.as_nanos().div_ceil(1_000_000) as u64,

@@ -77,21 +77,21 @@ fn since_3_4_a_busy_cluster_has_not_diverged() {
             writes.fetch_add(is_written.into(), Ordering::Relaxed);
         }
     };
-    let looks = std::thread::scope(|scope| {
+    let polls = std::thread::scope(|scope| {
         for member in 0..3 {
             scope.spawn(move || write(member));
         }
-        let looks: Vec<_> = (0..20)
+        let polls: Vec<_> = (0..20)
             .map(|_| check(&cluster, "--etcd-require all"))
             .collect();
         is_done.store(true, Ordering::Relaxed);
-        looks
+        polls
     });
-    assert!(writes.into_inner() > looks.len());
-    assert!(looks.iter().any(|look| look.code == 0), "{}", looks[0]);
-    looks
+    assert!(writes.into_inner() > polls.len());
+    assert!(polls.iter().any(|poll| poll.code == 0), "{}", polls[0]);
+    polls
         .into_iter()
-        .for_each(|look| _ = look.never_says("diverged"));
+        .for_each(|poll| _ = poll.never_says("diverged"));
 }
 
 #[test]
@@ -179,7 +179,7 @@ fn since_3_4_writes_do_not_make_the_gate_forget_a_divergence_but_a_repair_does()
         cluster.local()
     ));
     waiting.wait_for_log("at fault: m2");
-    // The gap is one revision, so these writes hide it from most looks.
+    // The gap is one revision, so these writes hide it from most polls.
     let began = Instant::now();
     std::thread::scope(|scope| {
         for _ in 0..8 {

@@ -45,8 +45,8 @@ fn client_certificates_come_from_flags_or_variables_and_their_absence_is_exit_3(
     check(&cluster, &format!("--etcd-cacert {ca}"))
         .exits(3)
         .says("--etcd-cert and --etcd-key");
-    let stranger = Pki::new();
-    let (other_cert, other_key) = stranger.issue("root");
+    let unknown_member = Pki::new();
+    let (other_cert, other_key) = unknown_member.issue("root");
     check(
         &cluster,
         &format!("--etcd-cacert {ca} --etcd-cert {other_cert} --etcd-key {other_key}"),

@@ -26,7 +26,7 @@ fn lone_host() -> Cluster {
     cluster
 }
 
-/// Runs a program with folders of the test mounted over the host's.
+/// Runs a program with directories of the test mounted over the host's.
 fn with_mounts(agent: Agent, mounts: &[(String, &str)]) -> Agent {
     let mounts = mounts
         .iter()
@@ -35,19 +35,19 @@ fn with_mounts(agent: Agent, mounts: &[(String, &str)]) -> Agent {
     agent.behind(["unshare", "--mount", "sh", "-c", &script, "-"])
 }
 
-/// The binary, on a host whose `/etc` and `/var/lib` are these two folders of `root`.
+/// The binary, on a host whose `/etc` and `/var/lib` are these two directories of `root`.
 fn agent_in(root: &Scratch, agent: Agent) -> Agent {
-    let mounts = [("etc", "/etc"), ("lib", "/var/lib")].map(|(folder, target)| {
-        root.write(&format!("{folder}/.keep"), "");
-        (root.path(folder), target)
+    let mounts = [("etc", "/etc"), ("lib", "/var/lib")].map(|(directory, target)| {
+        root.write(&format!("{directory}/.keep"), "");
+        (root.path(directory), target)
     });
     with_mounts(agent, &mounts)
 }
 
 /// Copies the CA to `folder/ca`, and issues a `.crt` and a `.key` there for each name.
-fn lay_out(pki: &Pki, files: &Scratch, folder: &str, ca: &str, names: &[&str]) {
+fn lay_out(pki: &Pki, files: &Scratch, directory: &str, ca: &str, names: &[&str]) {
     let copy = |from: String, name: String| {
-        files.write(&format!("{folder}/{name}"), std::fs::read(from).unwrap())
+        files.write(&format!("{directory}/{name}"), std::fs::read(from).unwrap())
     };
     copy(pki.ca(), ca.into());
     for name in names {
@@ -57,9 +57,9 @@ fn lay_out(pki: &Pki, files: &Scratch, folder: &str, ca: &str, names: &[&str]) {
     }
 }
 
-fn sample_file(folder: &str) -> String {
+fn sample_file(directory: &str) -> String {
     let sample = std::fs::read_to_string(repository().join("tests/cases/etcd.conf.yml"));
-    sample.unwrap().replace("{folder}", folder)
+    sample.unwrap().replace("{directory}", directory)
 }
 
 fn as_nobody(agent: Agent) -> Agent {

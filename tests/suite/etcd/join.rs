@@ -12,7 +12,7 @@ pub fn planned(size: usize, template: LaunchTemplate) -> ScalingGroup {
     group
 }
 
-pub fn founded_with(template: LaunchTemplate) -> ScalingGroup {
+pub fn created_with(template: LaunchTemplate) -> ScalingGroup {
     let mut group = planned(template.size, template);
     let joins: Vec<_> = (0..group.template.size)
         .map(|n| spawn(&group, n, ""))
@@ -25,9 +25,9 @@ pub fn founded_with(template: LaunchTemplate) -> ScalingGroup {
     group
 }
 
-/// A cluster that its instances have founded, in a stack that is now being updated.
-pub fn founded(size: usize) -> ScalingGroup {
-    founded_with(LaunchTemplate::new(Tooling::Manual, size))
+/// A cluster that its instances have created, in a stack that is now being updated.
+pub fn created(size: usize) -> ScalingGroup {
+    created_with(LaunchTemplate::new(Tooling::Manual, size))
 }
 
 pub fn spawn(group: &ScalingGroup, number: usize, flags: &str) -> Running {
@@ -46,7 +46,7 @@ pub fn assert_unlocked(group: &mut ScalingGroup, asked: usize) {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn founders_agree_on_one_cluster_and_a_late_one_still_gets_in() {
+fn initial_members_agree_on_one_cluster_and_a_late_one_still_gets_in() {
     let mut group = planned(3, LaunchTemplate::new(Tooling::Manual, 3));
     group
         .instances
@@ -54,9 +54,9 @@ fn founders_agree_on_one_cluster_and_a_late_one_still_gets_in() {
         .for_each(|i| i.starts_etcd = false);
     let mut first = spawn(&group, 0, "");
     group.wait_for_log(&mut first, "done: let etcd start");
-    let founding = group.instances[0].environment();
-    assert!(founding.contains("_STATE=new\n"), "{founding}");
-    // The second founder finds one that accepts connections and answers nothing.
+    let creating = group.instances[0].environment();
+    assert!(creating.contains("_STATE=new\n"), "{creating}");
+    // The second initial member finds one that accepts connections and answers nothing.
     group.instances[0].starts_etcd = true;
     group.run_until("etcd writes its log", |group| {
         std::fs::exists(group.instances[0].aws.disk.path("data/member/wal")).unwrap()
@@ -64,7 +64,7 @@ fn founders_agree_on_one_cluster_and_a_late_one_still_gets_in() {
     let mut second = spawn(&group, 1, "");
     group.wait_for_log(&mut second, "done: let etcd start");
     let shared = |text: &str| text[text.find("ETCD_INITIAL_CLUSTER=").unwrap()..].to_owned();
-    assert_eq!(shared(&founding), shared(&group.instances[1].environment()));
+    assert_eq!(shared(&creating), shared(&group.instances[1].environment()));
 
     group
         .instances
@@ -85,7 +85,7 @@ fn founders_agree_on_one_cluster_and_a_late_one_still_gets_in() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_dead_member_is_removed_only_once_its_instance_is_gone() {
-    let mut group = founded(3);
+    let mut group = created(3);
     group.ctl(0, "put greeting hello");
     group.instances[0].stop_etcd();
     let new = group.launch();
@@ -106,7 +106,7 @@ fn since_3_4_a_dead_member_is_removed_only_once_its_instance_is_gone() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_it_is_killed_after_every_step_and_still_gets_there() {
-    let mut group = founded(3);
+    let mut group = created(3);
     group.kill(0);
     let (new, mut steps) = (group.launch(), Vec::<String>::new());
     loop {
@@ -142,7 +142,7 @@ fn since_3_4_it_is_killed_after_every_step_and_still_gets_there() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_the_learner_and_the_lock_of_a_dead_joiner_are_cleared_away() {
-    let mut group = founded(1);
+    let mut group = created(1);
     let dead = group.launch();
     group.instances[dead].starts_etcd = false;
     let mut first = spawn(&group, dead, "");
@@ -165,12 +165,12 @@ fn since_3_4_the_learner_and_the_lock_of_a_dead_joiner_are_cleared_away() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_learner_that_never_starts_is_withdrawn_at_the_deadline() {
-    let mut group = founded(1);
+    let mut group = created(1);
     let new = group.launch();
     group.instances[new].starts_etcd = false;
     let mut running = spawn(&group, new, "--timeout 12");
     group.wait_for_log(&mut running, "is a learner, and has never started");
-    // An etcd that cannot reach its peers leaves this file. And AWS is not needed to wind up.
+    // An etcd that cannot reach its peers leaves this file. And AWS is not needed to clean up.
     let aws = &group.instances[new].aws;
     aws.disk.write("data/member/snap/db", "");
     let state = "meta-data/autoscaling/target-lifecycle-state";
@@ -187,7 +187,7 @@ fn since_3_4_a_learner_that_never_starts_is_withdrawn_at_the_deadline() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_learner_that_an_earlier_instance_left_at_this_address_is_not_taken_over() {
-    let mut group = founded(1);
+    let mut group = created(1);
     let new = group.launch();
     group.ctl(
         0,
@@ -202,7 +202,7 @@ fn since_3_4_a_learner_that_an_earlier_instance_left_at_this_address_is_not_take
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_member_that_lost_its_disk_joins_anew() {
-    let mut group = founded(3);
+    let mut group = created(3);
     let before = group.ctl(0, "member list");
     // Nothing else would ever free the lock that the lost member holds.
     let lock = group.instances[2].spawn("lock --stable-for 0");
@@ -233,7 +233,7 @@ fn joins_only_as_root(release: Option<&'static str>) {
     let mut template = LaunchTemplate::new(Tooling::Manual, 3);
     template.release = release;
     template.pki = Some(Arc::new(Pki::new()));
-    let mut group = founded_with(template);
+    let mut group = created_with(template);
     let new = group.launch();
     // A certificate's name is its user.
     let id = group.instances[new].id.clone();
@@ -267,7 +267,7 @@ fn joins_only_as_root(release: Option<&'static str>) {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn with_its_own_data_it_needs_neither_quorum_nor_aws() {
-    let mut group = founded(1);
+    let mut group = created(1);
     let instance = &mut group.instances[0];
     instance.stop_etcd();
     let (before, calls) = (instance.environment(), instance.aws.state().calls.len());
@@ -289,7 +289,7 @@ fn with_its_own_data_it_needs_neither_quorum_nor_aws() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_the_file_follows_data_that_has_been_moved() {
-    let mut group = founded(1);
+    let mut group = created(1);
     group.instances[0].stop_etcd();
     let disk = &group.instances[0].aws.disk;
     let moved = disk.path("moved");
@@ -309,7 +309,7 @@ fn since_3_4_the_file_follows_data_that_has_been_moved() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_dry_run_lists_the_steps_and_takes_none() {
-    let mut group = founded(3);
+    let mut group = created(3);
     group.kill(0);
     let new = group.launch();
     group.ctl(1, "put after election");

@@ -4,7 +4,7 @@ use testbed::aws::{GroupInstance, INSTANCE};
 use testbed::scaling::{LaunchTemplate, ScalingGroup, Tooling};
 use testbed::{Agent, Aws, Scratch};
 
-use super::join::{assert_unlocked, founded, founded_with, join, planned, spawn};
+use super::join::{assert_unlocked, created, created_with, join, planned, spawn};
 
 fn unfounded(size: usize) -> ScalingGroup {
     planned(size, LaunchTemplate::new(Tooling::Manual, 3))
@@ -20,11 +20,11 @@ fn waits(group: &mut ScalingGroup, number: usize, flags: &str, words: &str) {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn two_newcomers_beside_one_survivor_never_found_a_cluster() {
-    let mut group = founded(3);
+fn two_new_instances_beside_one_survivor_never_found_a_cluster() {
+    let mut group = created(3);
     (0..2).for_each(|old| group.kill(old));
-    let newcomers = [group.launch(), group.launch()];
-    for new in newcomers {
+    let new_instances = [group.launch(), group.launch()];
+    for new in new_instances {
         waits(&mut group, new, "", "resource is UPDATE_IN_PROGRESS");
     }
 
@@ -39,7 +39,7 @@ fn two_newcomers_beside_one_survivor_never_found_a_cluster() {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn a_lost_instance_that_ec2_has_forgotten_still_prevents_a_founding() {
+fn a_lost_instance_that_ec2_has_forgotten_still_prevents_a_creating() {
     let mut group = unfounded(3);
     let launches = ["i-0dead"]
         .into_iter()
@@ -82,7 +82,7 @@ fn a_group_that_is_to_have_more_instances_than_the_size_founds_nothing() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_stray_cluster_is_not_joined_while_the_real_one_has_no_quorum() {
-    let mut group = founded(3);
+    let mut group = created(3);
     (0..2).for_each(|old| group.kill(old));
     let (stray, new) = (group.launch(), group.launch());
     let address = &group.instances[stray].host.address;
@@ -103,7 +103,7 @@ fn since_3_4_a_stray_cluster_is_not_joined_while_the_real_one_has_no_quorum() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_an_instance_that_only_auto_scaling_lists_is_not_gone() {
-    let mut group = founded(3);
+    let mut group = created(3);
     group.instances[0].stop_etcd();
     let (hidden, new) = (group.instances[0].id.clone(), group.launch());
     group.instances[new].aws.state().group.hidden_from_ec2 = vec![hidden.clone()];
@@ -131,7 +131,7 @@ fn an_instance_id_that_would_add_a_member_is_refused() {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn founding_needs_exactly_n_instances_that_all_answer_and_a_stack_that_says_so() {
+fn creating_needs_exactly_n_instances_that_all_answer_and_a_stack_that_says_so() {
     let mut group = unfounded(2);
     waits(&mut group, 0, "", "2 instances, but --etcd-size is 3");
     let silent = group.launch();
@@ -191,7 +191,7 @@ fn data_from_a_baked_image_is_refused_and_kept() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_member_that_matches_no_instance_is_reported_and_stays() {
-    let mut group = founded(3);
+    let mut group = created(3);
     group.ctl(0, "member add stray --peer-urls http://10.9.0.99:2380");
     let new = group.launch();
     waits(&mut group, new, "", "matches no instance");
@@ -202,7 +202,7 @@ fn since_3_4_a_member_that_matches_no_instance_is_reported_and_stays() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_it_waits_for_the_lock_and_stays_out_while_it_is_being_terminated() {
-    let mut group = founded(1);
+    let mut group = created(1);
     let new = group.launch();
     group.ctl(0, "put /cfn-ready/lock unreadable");
     waits(&mut group, new, "", "counts as held");
@@ -221,7 +221,7 @@ fn since_3_4_it_waits_for_the_lock_and_stays_out_while_it_is_being_terminated() 
 fn on_3_2_it_refuses_since_there_are_no_learners() {
     let mut template = LaunchTemplate::new(Tooling::Manual, 1);
     template.release = Some("3.2");
-    let mut group = founded_with(template);
+    let mut group = created_with(template);
     let new = group.launch();
     join(&mut group, new, "")
         .exits(1)
@@ -257,7 +257,7 @@ fn missing_and_wrong_flags_are_named() {
 }
 
 #[test]
-fn a_data_folder_that_cannot_be_read_does_not_count_as_empty() {
+fn a_data_directory_that_cannot_be_read_does_not_count_as_empty() {
     let (aws, disk) = (Aws::start(), Scratch::new());
     let (file, state) = (disk.write("data", ""), disk.path("state"));
     let flags = format!("--env-file {state}/env --data-dir {file} --state-dir {state}");

@@ -2,7 +2,7 @@
 
 use testbed::aws::INSTANCE;
 use testbed::departing::{Instances, TERMINATE_HOOK, instance_id};
-use testbed::{Aws, Cluster, PATIENCE, Running, Scratch, eventually};
+use testbed::{Aws, Cluster, Running, Scratch, TIMEOUT, eventually};
 
 const REMOVE: &str = "--remove-member --etcd-size 3";
 
@@ -55,7 +55,7 @@ fn five_scale_in_to_three_and_a_leader_hands_over_first_since_3_4() {
     let flags = format!("--remove-member --etcd-size 5 {drain}");
     let [first, second] = [leader, other].map(|member| terminate(&group, member, &flags));
     // Five members on a busy machine are often slow enough for the gate to say no.
-    let [first, second] = [first, second].map(|leaver| leaver.wait_up_to(4 * PATIENCE));
+    let [first, second] = [first, second].map(|leaver| leaver.wait_up_to(4 * TIMEOUT));
     first.exits(0).says("agreed to move the leadership");
     second.exits(0);
     assert_eq!(members(&group, staying), 3);
@@ -93,11 +93,11 @@ fn a_deleted_group_is_not_held_up_even_without_quorum() {
 #[ignore = "needs root and etcd: run `make test`"]
 fn a_dead_member_is_judged_through_the_group_and_a_host_without_one_goes_at_once() {
     let mut group = Instances::of(Cluster::start(3));
-    let stranger = group.cluster.add_host();
-    let aws = group.cluster.members[stranger].host.visit(Aws::start);
+    let unknown_member = group.cluster.add_host();
+    let aws = group.cluster.members[unknown_member].host.visit(Aws::start);
     aws.state().group = group.aws[0].state().group.clone();
     group.aws.push(aws);
-    terminate(&group, stranger, REMOVE)
+    terminate(&group, unknown_member, REMOVE)
         .wait()
         .exits(0)
         .finds("etcd", "ready", "no etcd member");
@@ -110,7 +110,10 @@ fn a_dead_member_is_judged_through_the_group_and_a_host_without_one_goes_at_once
         .wait()
         .exits(0)
         .says("has been removed");
-    assert_eq!((group.gone(), members(&group, 0)), (vec![2, stranger], 2));
+    assert_eq!(
+        (group.gone(), members(&group, 0)),
+        (vec![2, unknown_member], 2)
+    );
 }
 
 #[test]
@@ -344,15 +347,13 @@ fn a_dead_voter_counts_as_missing_until_it_is_replaced_and_is_not_held_itself() 
     // The gate alone says yes: three of the remaining four voters are a quorum.
     let mut healthy = terminate(&group, 0, flags);
     healthy.wait_for_log("has 4 voters up and 1 down");
-    terminate(&group, 4, flags)
-        .wait_up_to(4 * PATIENCE)
-        .exits(0);
+    terminate(&group, 4, flags).wait_up_to(4 * TIMEOUT).exits(0);
     assert_eq!((group.gone(), members(&group, 1)), (vec![4], 4));
 
     let new = group.cluster.add_host();
     eventually("member add", || group.cluster.try_register(1, new, ""));
     group.cluster.launch(new, "");
-    healthy.wait_up_to(4 * PATIENCE).exits(0);
+    healthy.wait_up_to(4 * TIMEOUT).exits(0);
     assert_eq!((group.gone(), members(&group, 1)), (vec![0, 4], 4));
 }
 

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use nix::sys::signal::Signal;
 use testbed::departing::{Instances, instance_id};
-use testbed::{Agent, Cluster, EtcdSetup, PATIENCE, Pki, Ran, Running, Scratch, eventually, pause};
+use testbed::{Agent, Cluster, EtcdSetup, Pki, Ran, Running, Scratch, TIMEOUT, eventually, pause};
 
 use super::deployments::enable_auth;
 use super::{once, wait_for_exit};
@@ -100,7 +100,7 @@ fn three_restarts_at_once_take_turns_and_lose_no_write() {
     let etcdctl = group.cluster.program("etcdctl");
     let write = || {
         // It also ends where the test has failed.
-        let end = Instant::now() + 2 * PATIENCE;
+        let end = Instant::now() + 2 * TIMEOUT;
         let numbers =
             (0..).take_while(|_| !is_over.load(Ordering::Relaxed) && Instant::now() < end);
         let put = |n: &usize| {
@@ -257,7 +257,7 @@ fn a_claim_that_was_left_behind_is_confirmed_or_given_back_since_3_4() {
 fn under_tls_and_rbac_rights_on_the_one_key_are_enough_since_3_4() {
     let setup = EtcdSetup {
         pki: Some(Pki::new()),
-        // Every look logs in, and three members that hash at full cost starve a busy machine.
+        // Every poll logs in, and three members that hash at full cost starve a busy machine.
         flags: "--bcrypt-cost 4",
         ..EtcdSetup::default()
     };

@@ -46,8 +46,8 @@ fn a_client_certificate_that_is_written_late_and_then_rotated_is_used() {
     );
     let mut run = aws.spawn(&format!("--etcd {} {tls} --etcd-size 1", cluster.local()));
     run.wait_for_log(&cert);
-    let stranger = Pki::new();
-    install(stranger.issue("root"));
+    let unknown_member = Pki::new();
+    install(unknown_member.issue("root"));
     run.wait_for_log("--etcd-cert");
     install(pki.issue("root"));
     run.wait().exits(0);

@@ -18,7 +18,7 @@ mod withholding;
 
 use testbed::{Agent, Cluster, Ran, eventually};
 
-/// One look from the host of `m0`.
+/// One poll from the host of `m0`.
 fn check(cluster: &Cluster, flags: &str) -> Ran {
     Agent::new().json(&format!(
         "check --config /dev/null --etcd {} {flags}",
@@ -33,13 +33,13 @@ fn gate(cluster: &Cluster, flags: &str) -> Ran {
     ))
 }
 
-/// Looks until the cluster has settled into a state that the report describes with these words.
+/// Polls until the cluster has settled into a state that the report describes with these words.
 #[track_caller]
-fn once(look: impl Fn() -> Ran, words: &str) -> Ran {
+fn once(poll: impl Fn() -> Ran, words: &str) -> Ran {
     let began = std::time::Instant::now();
     loop {
-        let ran = look();
-        if ran.has(words) || began.elapsed() > testbed::PATIENCE / 2 {
+        let ran = poll();
+        if ran.has(words) || began.elapsed() > testbed::TIMEOUT / 2 {
             return ran.says(words);
         }
         testbed::pause(0.3);

@@ -43,11 +43,11 @@ pub fn launch(history: &mut History, id: &str) {
     );
 }
 
-/// An update of `stack` in which `roll` happens, and then the group fails with `tally`.
+/// An update of `stack` in which `roll` happens, and then the group fails with `reason`.
 pub fn failed_update(
     history: &mut History,
     stack: &str,
-    tally: &str,
+    reason: &str,
     roll: impl FnOnce(&mut History),
 ) {
     history
@@ -64,7 +64,7 @@ pub fn failed_update(
             stack,
             GROUP,
             "UPDATE_FAILED",
-            &format!("Received {tally}. {UNSATISFIED}"),
+            &format!("Received {reason}. {UNSATISFIED}"),
         )
         .event(
             stack,

@@ -7,7 +7,7 @@ use testbed::debian::{Debian, DebianBoot, Example, Package, Release};
 use testbed::{Aws, Host, Lan, pause, repository};
 
 /// Three hosts boot and install their packages at once.
-const PATIENCE: Duration = Duration::from_secs(400);
+const TIMEOUT: Duration = Duration::from_secs(400);
 
 #[test]
 #[ignore = "needs root and a Debian root: run `make test`"]
@@ -55,7 +55,7 @@ impl Node {
     #[track_caller]
     fn wait_for_effects(&self, expected: &[&str]) {
         let began = Instant::now();
-        while self.aws.effects().len() < expected.len() && began.elapsed() < PATIENCE {
+        while self.aws.effects().len() < expected.len() && began.elapsed() < TIMEOUT {
             pause(0.2);
         }
         assert_eq!(self.aws.effects(), expected);

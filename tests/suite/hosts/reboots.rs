@@ -39,7 +39,7 @@ fn a_reboot_and_a_power_cut_during_the_wait_leave_one_signal(release: Release) {
     assert!(third.console().contains("SUCCESS"));
 }
 
-/// The agent is frozen until the shutdown stops it, so only its last look can see the failure.
+/// The agent is frozen until the shutdown stops it, so only its last poll can see the failure.
 fn a_failure_just_before_a_reboot_is_remembered(release: Release) {
     let aws = Aws::start();
     let host = Debian::new(release, &aws);

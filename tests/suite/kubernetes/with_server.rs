@@ -132,7 +132,7 @@ fn a_token_gives_the_name_and_a_refusal_is_unknown() {
 
 #[test]
 #[ignore = "needs root and kube-apiserver: run `make test`"]
-fn the_kubeconfig_and_its_certificate_are_read_at_each_look() {
+fn the_kubeconfig_and_its_certificate_are_read_at_each_poll() {
     let (kubernetes, files) = (Kubernetes::shared(), Scratch::new());
     kubernetes.add_ready_node("rotated");
     let config = files.path("kubeconfig");

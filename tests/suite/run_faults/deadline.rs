@@ -1,4 +1,4 @@
-//! There is a verdict by the deadline, and it rests on a fresh look.
+//! There is a verdict by the deadline, and it rests on a fresh poll.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -6,9 +6,9 @@ use nix::sys::signal::Signal;
 use testbed::{Aws, Reply, Server};
 
 #[test]
-fn a_look_that_began_before_the_check_recovered_decides_nothing() {
+fn a_poll_that_began_before_the_check_recovered_decides_nothing() {
     let aws = Aws::start();
-    // The first look fails, and ends after the deadline. Every later one passes.
+    // The first poll fails, and ends after the deadline. Every later one passes.
     let mark = aws.disk.path("looked");
     aws.run(&format!(
         "--timeout 2 --command 'test -e {mark} || {{ touch {mark}; sleep 3; false; }}'"
@@ -18,7 +18,7 @@ fn a_look_that_began_before_the_check_recovered_decides_nothing() {
 }
 
 #[test]
-fn a_look_that_never_ends_is_not_ready_and_an_advisory_one_holds_nothing_up() {
+fn a_poll_that_never_ends_is_not_ready_and_an_advisory_one_holds_nothing_up() {
     let (deciding, advisory) = (Aws::start(), Aws::start());
     let hangs = "--timeout 2 --command 'sleep 999' --command-timeout 10m";
     let (failing, passing) = (
@@ -30,12 +30,12 @@ fn a_look_that_never_ends_is_not_ready_and_an_advisory_one_holds_nothing_up() {
 }
 
 #[test]
-fn a_check_that_flaps_at_every_look_still_gets_a_verdict() {
-    let (aws, looks) = (Aws::start(), AtomicUsize::new(0));
+fn a_check_that_flaps_at_every_poll_still_gets_a_verdict() {
+    let (aws, polls) = (Aws::start(), AtomicUsize::new(0));
     let server = Server::start(move |_| {
-        Reply::text([200, 503][looks.fetch_add(1, Ordering::Relaxed) % 2], "")
+        Reply::text([200, 503][polls.fetch_add(1, Ordering::Relaxed) % 2], "")
     });
-    // Slow metadata makes every look stale before its signal can go.
+    // Slow metadata makes every poll stale before its signal can go.
     aws.state().metadata_delay = 0.7;
     aws.run(&format!("--timeout 2 --http {}", server.url()));
     assert_eq!(aws.effects().len(), 1);

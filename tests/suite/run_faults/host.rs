@@ -36,14 +36,14 @@ fn spawn_with_hung_mount(aws: &Aws, flags: &str) -> Running {
 
 /// Starts a command where every access below `HUNG` in its line blocks: a FUSE mount with no server.
 fn spawn_line_with_hung_mount(aws: &Aws, line: &str) -> Running {
-    let folder = aws.disk.path("hung");
+    let directory = aws.disk.path("hung");
     let script = format!(
-        "mkdir {folder}; exec 9<>/dev/fuse; \
-         mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung {folder} && exec \"$@\""
+        "mkdir {directory}; exec 9<>/dev/fuse; \
+         mount -i -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung {directory} && exec \"$@\""
     );
     aws.agent()
         .behind(["unshare", "--mount", "sh", "-c", &script, "sh"])
-        .spawn(&line.replace("HUNG", &folder))
+        .spawn(&line.replace("HUNG", &directory))
 }
 
 #[test]
@@ -133,8 +133,8 @@ fn a_certificate_that_we_may_not_read_is_unknown_and_no_sign_of_a_quorum() {
 }
 
 #[test]
-fn certificates_are_read_again_at_each_look() {
-    let (pki, stranger, aws) = (Pki::new(), Pki::new(), Aws::start());
+fn certificates_are_read_again_at_each_poll() {
+    let (pki, unknown_member, aws) = (Pki::new(), Pki::new(), Aws::start());
     let tls = pki.server_for_clients_with_certificates();
     let server = Server::start_at("127.0.0.1:0", tls, |_| Reply::text(200, ""));
     let [ca, cert, key] = ["ca", "cert", "key"].map(|name| aws.disk.path(name));
@@ -143,14 +143,14 @@ fn certificates_are_read_again_at_each_look() {
         std::fs::copy(new_cert, &cert).unwrap();
     };
     // The host's own bundle lacks the CA, and the client certificate is yet to be written.
-    std::fs::copy(stranger.ca(), &ca).unwrap();
+    std::fs::copy(unknown_member.ca(), &ca).unwrap();
     let flags = format!(
         "--http {} --http-cert {cert} --http-key {key}",
         server.url()
     );
     let mut run = (aws.agent().env("SSL_CERT_FILE", &ca)).spawn(&aws.run_line(&flags));
     run.wait_for_log(&cert);
-    install(stranger.issue("old"));
+    install(unknown_member.issue("old"));
     run.wait_for_log("--http-cacert");
     std::fs::copy(pki.ca(), &ca).unwrap();
     run.wait_for_log("--http-cert");

@@ -208,17 +208,17 @@ fn a_failure_to_one_resource_leaves_a_later_update_free() {
 #[test]
 fn a_failure_from_an_agent_that_did_not_get_the_lock_is_seen_before_success_goes() {
     let aws = Aws::start();
-    let [slow, looking, go] = ["slow", "looking", "go"].map(|name| aws.disk.path(name));
-    let look =
-        format!("test -e {slow} || exit 0; touch {looking}; until test -e {go}; do sleep .1; done");
+    let [slow, polling, go] = ["slow", "looking", "go"].map(|name| aws.disk.path(name));
+    let poll =
+        format!("test -e {slow} || exit 0; touch {polling}; until test -e {go}; do sleep .1; done");
     aws.always(SIGNAL, [Reply::text(429, "")]);
-    let mut run = aws.spawn(&format!("--command '{look}' --command-timeout 80"));
+    let mut run = aws.spawn(&format!("--command '{poll}' --command-timeout 80"));
     run.wait_for_log("trying again");
     aws.disk.write("slow", "");
     eventually("a slow look, and a round that waits for it", || {
-        let folder = std::fs::File::open(aws.disk.path("state")).unwrap();
-        let is_held = || folder.try_lock().map(|()| folder.unlock()).is_err();
-        std::fs::exists(&looking).unwrap() && is_held() && {
+        let directory = std::fs::File::open(aws.disk.path("state")).unwrap();
+        let is_held = || directory.try_lock().map(|()| directory.unlock()).is_err();
+        std::fs::exists(&polling).unwrap() && is_held() && {
             testbed::pause(2.0);
             is_held()
         }

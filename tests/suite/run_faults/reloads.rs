@@ -16,7 +16,7 @@ fn a_file_that_is_emptied_leaves_the_previous_plan_in_force() {
 }
 
 #[test]
-fn a_file_that_breaks_and_is_mended_ends_in_success() {
+fn a_file_that_breaks_and_is_repaired_ends_in_success() {
     let aws = Aws::start();
     let config = aws
         .disk

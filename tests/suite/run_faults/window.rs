@@ -32,12 +32,12 @@ fn the_log_does_not_say_ready_before_the_window_has_passed() {
 }
 
 #[test]
-fn a_look_whose_time_limit_ran_out_during_a_pause_counts_for_nothing() {
+fn a_poll_whose_time_limit_ran_out_during_a_pause_counts_for_nothing() {
     let aws = Aws::start();
-    let look = format!("echo >>{}; sleep 2", aws.disk.path("looks"));
+    let poll = format!("echo >>{}; sleep 2", aws.disk.path("looks"));
     aws.disk.write("looks", "");
     let run = aws.spawn(&format!(
-        "--timeout 5 --stable-for 4 --command '{look}' --command-timeout 5"
+        "--timeout 5 --stable-for 4 --command '{poll}' --command-timeout 5"
     ));
     eventually("the second look", || aws.disk.read("looks").len() >= 2);
     run.signal(Signal::SIGSTOP);

@@ -149,10 +149,10 @@ fn an_instance_that_runs_or_hibernates_in_a_warm_pool_starts_its_deadline_on_the
         run.signal(sleep);
         pause(5.0);
         leave_pool(&aws);
-        let looked = run.log().matches("is pending").count();
+        let polled = run.log().matches("is pending").count();
         run.signal(wake);
         eventually("a look after the pool", || {
-            run.log().matches("is pending").count() > looked
+            run.log().matches("is pending").count() > polled
         });
         aws.disk.write("up", "");
         run.wait().exits(0);

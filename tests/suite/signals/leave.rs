@@ -136,8 +136,8 @@ fn the_first_way_into_a_warm_pool_is_no_departure() {
     let _leave = aws.leave("");
     eventually("a second look at the target state", || {
         let requests = aws.server.requests();
-        let looks = requests.iter().filter(|r| r.path().ends_with("-state"));
-        looks.count() > 1
+        let polls = requests.iter().filter(|r| r.path().ends_with("-state"));
+        polls.count() > 1
     });
     assert!(aws.state().calls.is_empty());
 }

@@ -24,7 +24,7 @@ fn the_output_passes_through_and_its_end_stays_on_the_host() {
 }
 
 #[test]
-fn a_missing_command_is_misuse_and_no_pattern_makes_a_result_advisory() {
+fn a_missing_command_is_usage_error_and_no_pattern_makes_a_result_advisory() {
     let aws = Aws::start();
     aws.run("--file / --").exits(2).says("no command follows");
     assert!(aws.effects().is_empty());
@@ -51,13 +51,13 @@ fn a_command_that_is_missing_or_killed_is_a_failure() {
 #[test]
 fn it_runs_once_and_the_checks_that_it_writes_count() {
     let aws = Aws::start();
-    let (folder, up) = (aws.disk.path("config"), aws.disk.path("up"));
+    let (directory, up) = (aws.disk.path("config"), aws.disk.path("up"));
     aws.disk.write("config/empty.toml", "");
     let script = format!(
-        "echo ran >>{folder}/runs; printf '[file.up]\\npath = \"{up}\"\\n' >{folder}/new.toml"
+        "echo ran >>{directory}/runs; printf '[file.up]\\npath = \"{up}\"\\n' >{directory}/new.toml"
     );
     let script = aws.disk.write("setup", script);
-    let mut run = aws.spawn(&format!("--config {folder} -- sh {script}"));
+    let mut run = aws.spawn(&format!("--config {directory} -- sh {script}"));
     run.wait_for_log("file:up is pending");
     assert!(aws.effects().is_empty());
     aws.disk.write("up", "");
@@ -125,7 +125,7 @@ fn the_command_reads_the_agents_input() {
 }
 
 #[test]
-fn no_check_fails_early_while_the_command_may_mend_it() {
+fn no_check_fails_early_while_the_command_may_repair_it() {
     let aws = Aws::start();
     let missing = testbed::aws::TARGET_GROUP.replace("/web/", "/gone/");
     let go = aws.disk.path("go");

@@ -30,7 +30,7 @@ fn a_ready_node_finds_its_stack_in_its_tags_and_signals_once() {
 }
 
 #[test]
-fn the_deadline_sends_failure_also_for_what_could_not_be_looked_at() {
+fn the_deadline_sends_failure_also_for_what_could_not_be_polled() {
     for (check, code) in [("--file /nonexistent", 1), ("--unit docker", 3)] {
         let aws = Aws::start();
         aws.run(&format!("{check} --timeout 1"))

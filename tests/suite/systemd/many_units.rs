@@ -1,4 +1,4 @@
-//! The first look at many units reads less of each. No verdict may differ for that.
+//! The first poll of many units reads less of each. No verdict may differ for that.
 
 use testbed::{Boot, Image, eventually};
 
@@ -119,7 +119,7 @@ fn many_young_units_must_pass_their_window() {
 
 #[test]
 #[ignore = "needs root and systemd: run `make test`"]
-fn a_single_look_at_many_running_services_does_not_read_their_ages() {
+fn a_single_poll_at_many_running_services_does_not_read_their_ages() {
     let image = Image::new();
     let boot = boot_with_many(&image);
     let reason =

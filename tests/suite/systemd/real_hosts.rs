@@ -121,7 +121,7 @@ fn five_hundred_oneshots_that_never_started_share_one_journal_query() {
         "broken",
         "never started",
     );
-    // On a slow machine the first units are looked at again before the last have been, with a fresh query.
+    // On a slow machine the first units are polled again before the last have been, with a fresh query.
     assert!((1..=5).contains(&queries), "{queries} queries");
 }
 

@@ -37,7 +37,7 @@ pub fn whole_process() {
     );
     assert_eq!(aws.effects().len(), 5 * 35);
     header();
-    for (what, ours, peer, times, most_mib) in [
+    for (what, ours, peer, times, max_mib) in [
         (
             "`signal-resource`, with keys",
             keyed,
@@ -62,7 +62,7 @@ pub fn whole_process() {
     ] {
         let faster =
             Target::AtLeast(times).judge(peer.milliseconds / ours.milliseconds, " times faster");
-        let memory = Target::AtMost(most_mib).judge(ours.peak_mib, " MiB");
+        let memory = Target::AtMost(max_mib).judge(ours.peak_mib, " MiB");
         row(
             what,
             &ours.to_string(),
@@ -87,24 +87,24 @@ pub fn after_a_unit_turns_active() {
     });
     let ours = median(ours);
     let polled = rounds.map(|round| {
-        let look = boot.program(&["systemctl", "is-active", "app"]).line();
+        let poll = boot.program(&["systemctl", "is-active", "app"]).line();
         let signal = format!(
             "{} cloudformation {SIGNAL} --unique-id loop-{round}",
             aws_cli(&aws).line()
         );
-        let script = format!("until {look}; do sleep 1; done; {signal}");
+        let script = format!("until {poll}; do sleep 1; done; {signal}");
         latency(&boot, &aws, || {
             Running::start(aws.agent().through(["sh", "-c"]).command(&[script]))
         })
     });
-    let (polled, one_look) = (median(polled), is_active(&boot));
+    let (polled, one_poll) = (median(polled), is_active(&boot));
     header();
     let (what, shown) = ("From `active` to the signal", format!("{ours:.1} ms"));
-    let result = Target::AtMost(3.0).judge(ours / one_look, " times as long");
+    let result = Target::AtMost(3.0).judge(ours / one_poll, " times as long");
     row(
         what,
         &shown,
-        &format!("one `systemctl is-active`: {one_look:.1} ms"),
+        &format!("one `systemctl is-active`: {one_poll:.1} ms"),
         &result,
     );
     row(

@@ -7,9 +7,9 @@ use std::time::Duration;
 use scenarios::{Outcome, SCENARIOS, Scenario};
 use testbed::scaling::{Ending, Tooling};
 
-const LONGEST_GAP: Duration = Duration::from_millis(500);
+const MAX_GAP: Duration = Duration::from_millis(500);
 /// etcd's election timeout is at most 2 s, and a vote may be split once.
-const LONGEST_ELECTION: Duration = Duration::from_millis(4500);
+const MAX_ELECTION: Duration = Duration::from_millis(4500);
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
@@ -54,9 +54,9 @@ fn miss(scenario: Scenario, outcome: &Outcome) -> Option<&'static str> {
     }
     let writes = outcome.writes.as_ref()?;
     let gap = if outcome.killed_leader {
-        LONGEST_ELECTION
+        MAX_ELECTION
     } else {
-        LONGEST_GAP
+        MAX_GAP
     };
     match () {
         () if writes.clusters != 1 => Some("a second cluster took writes"),
@@ -65,7 +65,7 @@ fn miss(scenario: Scenario, outcome: &Outcome) -> Option<&'static str> {
         () if writes.lost > 0 => Some("writes were lost"),
         () if outcome.stops_that_took_quorum > 0 => Some("a stop took the quorum"),
         () if !outcome.ends_whole => Some("the voters are not the group's instances"),
-        () if writes.longest_gap > gap => Some("writes stood still for too long"),
+        () if writes.max_gap > gap => Some("writes stood still for too long"),
         () => None,
     }
 }
@@ -82,8 +82,8 @@ fn cells(outcome: &Outcome) -> String {
     };
     let gap = match (writes.ends_writable, outcome.killed_leader) {
         (false, _) => "for good".into(),
-        (true, false) => format!("{:.2} s", writes.longest_gap.as_secs_f64()),
-        (true, true) => format!("{:.2} s, leader killed", writes.longest_gap.as_secs_f64()),
+        (true, false) => format!("{:.2} s", writes.max_gap.as_secs_f64()),
+        (true, true) => format!("{:.2} s, leader killed", writes.max_gap.as_secs_f64()),
     };
     format!(
         "{start} | {} | {} | {gap} | {} of {}",

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::retry::{Retry, RetryClass, default_budget};
 use base::{Outcome, RecordKey, SignalReport, Status};
 
@@ -28,9 +28,9 @@ struct TargetState {
     report: Option<SignalReport>,
 }
 
-/// The targets that one round of attempts goes to.
+/// The targets that one attempt goes to.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Round {
+pub struct Recipients {
     pub resolved: Vec<(usize, Address)>,
     /// The targets that could not be resolved. That error counts as their failed attempt.
     pub unresolved: Vec<usize>,
@@ -153,14 +153,14 @@ impl Delivery {
     }
 
     /// Whether there are targets, and none of them can ever be resolved.
-    pub fn is_hopeless(&self) -> bool {
-        let is_hopeless = |target: &TargetState| {
+    pub fn can_never_deliver(&self) -> bool {
+        let can_never_deliver = |target: &TargetState| {
             target
                 .unresolved
                 .as_ref()
                 .is_some_and(|error| error.class == RetryClass::Permanent)
         };
-        !self.targets.is_empty() && self.targets.iter().all(is_hopeless)
+        !self.targets.is_empty() && self.targets.iter().all(can_never_deliver)
     }
 
     /// The signal that keeps a resolved target from getting another, and a note for the report.
@@ -245,27 +245,27 @@ impl Delivery {
     }
 
     /// The targets among `prepared` to send to now.
-    pub fn round(&self, status: Status, prepared: &[usize], ledger: &Ledger) -> Round {
-        let mut round = Round::default();
+    pub fn recipients(&self, status: Status, prepared: &[usize], ledger: &Ledger) -> Recipients {
+        let mut recipients = Recipients::default();
         for (index, target) in self
             .eligible(status, ledger)
             .into_iter()
             .filter(|(index, _)| prepared.contains(index))
         {
             match &target.address {
-                Some(_) if target.unresolved.is_some() => round.unresolved.push(index),
-                // Flags and tags may name one target. The second waits a round, and then finds the
+                Some(_) if target.unresolved.is_some() => recipients.unresolved.push(index),
+                // Flags and tags may name one target. The second waits for the next attempt, and then finds the
                 // first one's record.
                 Some(address)
-                    if round
+                    if recipients
                         .resolved
                         .iter()
                         .any(|(_, other)| other.key == address.key) => {}
-                Some(address) => round.resolved.push((index, address.clone())),
-                None => round.unresolved.push(index),
+                Some(address) => recipients.resolved.push((index, address.clone())),
+                None => recipients.unresolved.push(index),
             }
         }
-        round
+        recipients
     }
 
     pub fn begin_attempt(&mut self, target: usize, now: Duration) {
@@ -303,7 +303,7 @@ impl Delivery {
             RetryClass::NothingWaits => (Outcome::NotWaiting, cause),
             RetryClass::Transient | RetryClass::TooEarly => (
                 Outcome::Undelivered,
-                format!("gave up after {}: {cause}", show(spent)),
+                format!("gave up after {}: {cause}", format_duration(spent)),
             ),
             _ => (Outcome::Refused, cause),
         };

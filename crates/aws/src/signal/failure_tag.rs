@@ -5,14 +5,14 @@
 
 use std::time::Duration;
 
-use base::text::{cut, printable};
+use base::text::{printable, truncate};
 
 use crate::{Aws, Permission, Scope};
 
 /// The signal waits no longer than this.
 const LIMIT: Duration = Duration::from_secs(5);
 /// EC2's limit for a value is 256 characters. We count bytes, which is never more generous.
-const LONGEST_VALUE: usize = 256;
+const MAX_VALUE_LENGTH: usize = 256;
 
 /// Allows only the characters that EC2 accepts when tags are served through instance metadata.
 pub fn valid_tag_key(key: &str) -> Result<(), String> {
@@ -31,7 +31,7 @@ pub fn permission(key: &str) -> Permission {
 
 /// Returns a warning if the tag could not be written.
 pub async fn write(aws: &Aws, key: &str, reason: &str) -> Option<String> {
-    let value = cut(&printable(reason), LONGEST_VALUE);
+    let value = truncate(&printable(reason), MAX_VALUE_LENGTH);
     let tag = async {
         aws.api
             .create_tag(&aws.instance_id().await?, key, &value)

@@ -1,13 +1,13 @@
 //! What has been sent from this instance, by this process or an earlier one. Pure.
 //!
-//! It mirrors the state store, and returns the changes that the store needs. What this process
+//! It mirrors the state directory, and returns the changes that the store needs. What this process
 //! knows stays known even if the store cannot be written.
 
 use std::collections::BTreeMap;
 
 use base::{
-    DamagedRecord, Memory, Progress, Receipt, Record, RecordKey, Slot, StateChange, Status,
-    StoredSignal,
+    DamagedRecord, Memory, Receipt, Record, RecordKey, RecordKind, RecordOutcome, StateChange,
+    Status, StoredSignal,
 };
 
 use super::address::{Address, TargetTraits};
@@ -25,7 +25,7 @@ pub struct Ledger {
     stored: Vec<StoredSignal>,
     damaged: Vec<DamagedRecord>,
     /// What this process has written, which overrides `stored`. `None` is a record that it removed.
-    written: BTreeMap<(RecordKey, Slot), Option<Record>>,
+    written: BTreeMap<(RecordKey, RecordKind), Option<Record>>,
     /// The record to put back if the attempt that is under way turns out not to have arrived.
     replaced: BTreeMap<RecordKey, Option<Record>>,
     /// For each target, the unanswered attempt that most likely arrived. If the target later calls
@@ -54,7 +54,7 @@ impl Ledger {
         self.instance.is_none() && self.stored().any(|signal| signal.record.instance.is_some())
     }
 
-    /// Takes in a new reading of the state store.
+    /// Takes in a new reading of the state directory.
     pub fn load(&mut self, memory: &Memory) {
         self.boot = memory.boot.clone().or(self.boot.take());
         // If the store could not be read, the previous reading is kept.
@@ -66,7 +66,7 @@ impl Ledger {
         // Another process may have written what this one had removed, or a FAILURE over its SUCCESS.
         self.written.retain(|_, record| record.is_some());
         for signal in &memory.signals {
-            let place = (signal.key.clone(), signal.slot);
+            let place = (signal.key.clone(), signal.kind);
             let has_own_failure = (self.written.get(&place))
                 .is_some_and(|record| record.as_ref().is_some_and(is_failure_that_counts));
             if is_failure_that_counts(&signal.record)
@@ -87,7 +87,7 @@ impl Ledger {
     /// Whether a target that may ask again has taken SUCCESS for this very launch.
     pub fn succeeded_in_this_boot(&self, key: &RecordKey) -> bool {
         let boot = self
-            .find(key, Slot::Attempt)
+            .find(key, RecordKind::Attempt)
             .and_then(|(record, _)| record.boot.as_ref());
         !self.has_seen_pool && boot.is_some() && boot == self.boot.as_ref()
     }
@@ -103,7 +103,7 @@ impl Ledger {
         let is_current = |signal: &&StoredSignal| {
             !self
                 .written
-                .contains_key(&(signal.key.clone(), signal.slot))
+                .contains_key(&(signal.key.clone(), signal.kind))
         };
         self.stored
             .iter()
@@ -112,15 +112,15 @@ impl Ledger {
     }
 
     /// A record, with a note for the report on when it was made and how to remove it.
-    fn find(&self, key: &RecordKey, slot: Slot) -> Option<(&Record, String)> {
-        if let Some(written) = self.written.get(&(key.clone(), slot)) {
+    fn find(&self, key: &RecordKey, kind: RecordKind) -> Option<(&Record, String)> {
+        if let Some(written) = self.written.get(&(key.clone(), kind)) {
             return written
                 .as_ref()
                 .map(|record| (record, format!("{} just now", record.outcome.as_str())));
         }
         let signal = self
             .stored()
-            .find(|signal| signal.key == *key && signal.slot == slot)?;
+            .find(|signal| signal.key == *key && signal.kind == kind)?;
         let outcome = signal.record.outcome.as_str();
         Some((
             &signal.record,
@@ -139,11 +139,11 @@ impl Ledger {
         }
         // After an accepted ABANDON the instance is terminated, so the hook never asks again.
         let is_abandon = |(record, _): &(&Record, String)| {
-            (record.status, record.outcome) == (Status::Failure, Progress::Accepted)
+            (record.status, record.outcome) == (Status::Failure, RecordOutcome::Accepted)
         };
         let found = self
-            .find(key, Slot::Answer)
-            .or_else(|| self.find(key, Slot::Attempt).filter(is_abandon));
+            .find(key, RecordKind::Answer)
+            .or_else(|| self.find(key, RecordKind::Attempt).filter(is_abandon));
         found.map(|(record, words)| (record.status, words))
     }
 
@@ -158,7 +158,9 @@ impl Ledger {
         let keys: Vec<_> = ours.chain(keys.cloned()).chain(terminating).collect();
         let mut records = keys
             .iter()
-            .flat_map(|key| [Slot::Answer, Slot::Attempt].map(|slot| self.find(key, slot)))
+            .flat_map(|key| {
+                [RecordKind::Answer, RecordKind::Attempt].map(|kind| self.find(key, kind))
+            })
             .flatten();
         let (record, words) = records.find(|(record, _)| is_failure_that_counts(record))?;
         Some(format!(
@@ -187,8 +189,8 @@ impl Ledger {
 
     /// If this target has accepted a SUCCESS, returns a message for whoever sends a FAILURE now.
     pub fn earlier_success(&self, key: &RecordKey) -> Option<String> {
-        let (record, _) = self.find(key, Slot::Answer)?;
-        ((record.status, record.outcome) == (Status::Success, Progress::Accepted)).then(|| {
+        let (record, _) = self.find(key, RecordKind::Answer)?;
+        ((record.status, record.outcome) == (Status::Success, RecordOutcome::Accepted)).then(|| {
             format!(
                 "a SUCCESS went to {} before this FAILURE, and the stack may already have acted on it",
                 record.target
@@ -199,11 +201,11 @@ impl Ledger {
     /// Notes an attempt before it is made, so that a crash cannot hide it.
     pub fn begin_attempt(&mut self, address: &Address, status: Status) -> Vec<StateChange> {
         let earlier = self
-            .find(&address.key, Slot::Attempt)
+            .find(&address.key, RecordKind::Attempt)
             .map(|(record, _)| record.clone());
         if let Some(earlier) = earlier
             .as_ref()
-            .filter(|earlier| earlier.outcome == Progress::Unanswered)
+            .filter(|earlier| earlier.outcome == RecordOutcome::Unanswered)
         {
             self.note_possible_arrival(&address.key, Arrival::Maybe, earlier.status);
         }
@@ -214,19 +216,25 @@ impl Ledger {
             return Vec::new();
         }
         // To undo this attempt would remove a damaged record, which may be of a FAILURE.
-        let is_damaged =
-            |record: &DamagedRecord| (&record.key, record.slot) == (&address.key, Slot::Attempt);
+        let is_damaged = |record: &DamagedRecord| {
+            (&record.key, record.kind) == (&address.key, RecordKind::Attempt)
+        };
         if !self.damaged.iter().any(is_damaged) {
             self.replaced.insert(address.key.clone(), earlier);
         }
-        vec![self.write(address, Slot::Attempt, status, Progress::Unanswered)]
+        vec![self.write(
+            address,
+            RecordKind::Attempt,
+            status,
+            RecordOutcome::Unanswered,
+        )]
     }
 
     /// Undoes `begin_attempt`, because the attempt was not made or certainly had no effect.
     pub fn cancel_attempt(&mut self, key: &RecordKey) -> Vec<StateChange> {
         let earlier = self.replaced.remove(key);
         earlier
-            .map(|earlier| self.put(key, Slot::Attempt, earlier))
+            .map(|earlier| self.put(key, RecordKind::Attempt, earlier))
             .into_iter()
             .collect()
     }
@@ -244,10 +252,10 @@ impl Ledger {
         }
         let mut changes = self.cancel_attempt(key);
         let is_unanswered = self
-            .find(key, Slot::Attempt)
-            .is_some_and(|(record, _)| record.outcome == Progress::Unanswered);
+            .find(key, RecordKind::Attempt)
+            .is_some_and(|(record, _)| record.outcome == RecordOutcome::Unanswered);
         if arrival == Arrival::Never && is_unanswered {
-            changes.push(self.put(key, Slot::Attempt, None));
+            changes.push(self.put(key, RecordKind::Attempt, None));
         }
         changes
     }
@@ -263,14 +271,14 @@ impl Ledger {
     ) -> (Status, Vec<StateChange>) {
         let key = &address.key;
         let (status, progress) = match receipt {
-            Receipt::Accepted => (sent, Progress::Accepted),
+            Receipt::Accepted => (sent, RecordOutcome::Accepted),
             Receipt::Duplicate(_) => (
                 self.maybe_arrived
                     .get(key)
                     .map_or(sent, |(_, status)| *status),
-                Progress::Accepted,
+                RecordOutcome::Accepted,
             ),
-            Receipt::NotWaiting(_) => (sent, Progress::NotWaiting),
+            Receipt::NotWaiting(_) => (sent, RecordOutcome::NotWaiting),
             Receipt::Terminating(_) => {
                 // The note of the attempt stays, and so FAILURE is final.
                 self.replaced.remove(key);
@@ -279,20 +287,20 @@ impl Ledger {
         };
         let mut changes = Vec::new();
         // A repeated signal that nothing waits for must not hide the one that counted.
-        let is_repeat = progress == Progress::NotWaiting
-            && (self.find(key, Slot::Answer).is_some()
+        let is_repeat = progress == RecordOutcome::NotWaiting
+            && (self.find(key, RecordKind::Answer).is_some()
                 || self.damaged.iter().any(|record| record.key == *key));
         if !traits.may_ask_again && !is_repeat {
-            changes.push(self.write(address, Slot::Answer, status, progress));
+            changes.push(self.write(address, RecordKind::Answer, status, progress));
         }
-        if progress == Progress::NotWaiting {
+        if progress == RecordOutcome::NotWaiting {
             // An earlier FAILURE that got no reply may be the very reason why nothing waits.
             changes.extend(self.cancel_attempt(key));
         } else if traits.may_ask_again {
             self.taken.insert(key.clone(), status);
-            changes.push(self.write(address, Slot::Attempt, status, progress));
+            changes.push(self.write(address, RecordKind::Attempt, status, progress));
         } else {
-            changes.push(self.put(key, Slot::Attempt, None));
+            changes.push(self.put(key, RecordKind::Attempt, None));
         }
         self.replaced.remove(key);
         (status, changes)
@@ -311,12 +319,12 @@ impl Ledger {
     fn write(
         &mut self,
         address: &Address,
-        slot: Slot,
+        kind: RecordKind,
         status: Status,
-        outcome: Progress,
+        outcome: RecordOutcome,
     ) -> StateChange {
-        let is_for_service = slot == Slot::Attempt
-            && (status, outcome) == (Status::Success, Progress::Accepted)
+        let is_for_service = kind == RecordKind::Attempt
+            && (status, outcome) == (Status::Success, RecordOutcome::Accepted)
             && !self.has_seen_pool;
         let record = Record {
             terminates: address.failure_terminates && status == Status::Failure,
@@ -331,14 +339,14 @@ impl Ledger {
             status,
             outcome,
         };
-        self.put(&address.key, slot, Some(record))
+        self.put(&address.key, kind, Some(record))
     }
 
-    fn put(&mut self, key: &RecordKey, slot: Slot, record: Option<Record>) -> StateChange {
-        self.written.insert((key.clone(), slot), record.clone());
+    fn put(&mut self, key: &RecordKey, kind: RecordKind, record: Option<Record>) -> StateChange {
+        self.written.insert((key.clone(), kind), record.clone());
         StateChange::Signal {
             key: key.clone(),
-            slot,
+            kind,
             record,
         }
     }
@@ -346,5 +354,5 @@ impl Ledger {
 
 /// A FAILURE that nothing was waiting for had no effect.
 fn is_failure_that_counts(record: &Record) -> bool {
-    record.status == Status::Failure && record.outcome != Progress::NotWaiting
+    record.status == Status::Failure && record.outcome != RecordOutcome::NotWaiting
 }

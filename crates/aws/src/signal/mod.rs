@@ -14,7 +14,7 @@ mod stack;
 mod target;
 
 pub use address::{Address, TargetTraits};
-pub use delivery::{Delivery, Round};
+pub use delivery::{Delivery, Recipients};
 pub use error::{Arrival, DeliveryError};
 pub use failure_tag::valid_tag_key;
 pub use handle::{HandleSpec, HeatStyle};

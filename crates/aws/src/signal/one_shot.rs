@@ -41,7 +41,10 @@ pub async fn with_retry<T>(
         let pause = retry
             .pause_after(class, began.elapsed(), budget, fastrand::f64())
             .ok_or_else(|| error.clone())?;
-        tracing::info!("{error}; trying again in {}", duration::show(pause));
+        tracing::info!(
+            "{error}; trying again in {}",
+            duration::format_duration(pause)
+        );
         sleep(pause).await;
     }
 }

@@ -38,7 +38,7 @@ pub struct StackSpec {
 #[derive(Default)]
 pub(super) struct AuthState {
     /// The error from `address`, if it found no credentials. `send` reuses it, so that a slow
-    /// credential chain does not run again between the last look at the checks and the signal.
+    /// credential chain does not run again between the last poll of the checks and the signal.
     no_credentials: RefCell<Option<AwsError>>,
     were_keys_rejected: Cell<bool>,
 }

@@ -1,23 +1,23 @@
-//! When a wait ends, and how. Pure: looks and the time go in, the next step comes out.
+//! When a wait ends, and how. Pure: polls and the time go in, the next step comes out.
 //!
-//! Time alone never proves anything. A window is over only when a look that began after its end
-//! found the check ready, and a verdict rests only on looks that began after it became possible.
+//! Time alone never proves anything. A window is over only when a poll that began after its end
+//! found the check ready, and a verdict rests only on polls that began after it became possible.
 
 use std::time::Duration;
 
-use super::track::{Change, Look, Track};
-use crate::{CheckReport, Context, Finality, Finding, State, Timing, Verdict};
+use super::history::{Change, CheckHistory, PollResult};
+use crate::{CheckReport, Context, Finding, Permanence, State, Timing, Verdict};
 
 /// The decision asks to be called at least this often, so that it notices a gap.
 const TICK: Duration = Duration::from_secs(1);
 /// A longer time between two calls means that the process was stopped or the host was suspended.
-pub const LONGEST_GAP: Duration = Duration::from_secs(3);
-/// A look that still runs this long after the deadline counts as not ready.
-pub const OVERTIME: Duration = Duration::from_secs(10);
+pub const MAX_GAP: Duration = Duration::from_secs(3);
+/// A poll that still runs this long after the deadline counts as not ready.
+pub const GRACE_PERIOD: Duration = Duration::from_secs(10);
 /// After a check has failed for good, how long to wait for the first results of the other checks,
 /// so that the report is complete.
-const FIRST_LOOK_GRACE: Duration = Duration::from_secs(1);
-/// How long a verdict waits for an advisory check's first look. It equals the default of
+const FIRST_POLL_GRACE: Duration = Duration::from_secs(1);
+/// How long a verdict waits for an advisory check's first poll. It equals the default of
 /// `--command-timeout`.
 const ADVISORY_GRACE: Duration = Duration::from_secs(30);
 
@@ -31,10 +31,18 @@ pub struct CheckInfo {
 /// A message from a probe. `check` is an index into the list given to `Decision::new`.
 #[derive(Clone, Debug)]
 pub enum Observation {
-    LookBegan { check: usize, at: Duration },
-    Check { check: usize, look: Look<Finding> },
-    ContextLookBegan { at: Duration },
-    Context(Look<Context>),
+    PollBegan {
+        check: usize,
+        at: Duration,
+    },
+    Check {
+        check: usize,
+        poll: PollResult<Finding>,
+    },
+    ContextPollBegan {
+        at: Duration,
+    },
+    Context(PollResult<Context>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -43,27 +51,27 @@ pub enum Ending {
     /// The system is shutting down.
     Stopping,
     /// The flags do not fit this host.
-    Misuse,
+    UsageError,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step {
     Finish(Ending),
-    Wait(Agenda),
+    Wait(NextPolls),
 }
 
 /// What the wait needs next.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Agenda {
-    /// The checks to look at now, unless a look is under way.
+pub struct NextPolls {
+    /// The checks to poll now, unless a poll is under way.
     pub checks: Vec<usize>,
-    /// Whether to look at the context too.
+    /// Whether to poll the context too.
     pub context: bool,
-    /// When to ask again, if no look comes in before.
+    /// When to ask again, if no poll comes in before.
     pub until: Duration,
 }
 
-impl Agenda {
+impl NextPolls {
     fn wake_at(&mut self, moment: Duration) {
         self.until = self.until.min(moment);
     }
@@ -77,18 +85,18 @@ pub struct Decision {
     deadline: Duration,
     /// The time of the last call to `advance`.
     now: Duration,
-    tracks: Vec<Track>,
-    context: Option<Look<Context>>,
-    context_looking_since: Option<Duration>,
+    histories: Vec<CheckHistory>,
+    context: Option<PollResult<Context>>,
+    context_polling_since: Option<Duration>,
     /// Since when systemd has had no job left.
     idle_since: Option<Duration>,
-    /// A verdict may rest only on looks that began at this time or later.
+    /// A verdict may rest only on polls that began at this time or later.
     fresh_from: Duration,
 }
 
 impl Decision {
-    /// A wait whose first looks begin at `start`. If `deadline` has passed by then, it still gets
-    /// those looks and one window.
+    /// A wait whose first polls begin at `start`. If `deadline` has passed by then, it still gets
+    /// those polls and one window.
     pub fn new(
         timing: Timing,
         checks: impl IntoIterator<Item = CheckInfo>,
@@ -100,26 +108,28 @@ impl Decision {
             start,
             deadline: deadline.max(start),
             now: start,
-            tracks: checks
+            histories: checks
                 .into_iter()
-                .map(|check| Track::new(check.name, check.advisory, start))
+                .map(|check| CheckHistory::new(check.name, check.advisory, start))
                 .collect(),
             context: None,
-            context_looking_since: Some(start),
+            context_polling_since: Some(start),
             idle_since: None,
             fresh_from: start,
         }
     }
 
     /// Sets the time. Call it before the other methods, and again no later than `next_tick`.
-    /// Returns true after a gap, which starts the windows again and makes every earlier look stale.
+    /// Returns true after a gap, which starts the windows again and makes every earlier poll stale.
     pub fn advance(&mut self, now: Duration) -> bool {
-        let is_gap = now.saturating_sub(self.now) > LONGEST_GAP;
+        let is_gap = now.saturating_sub(self.now) > MAX_GAP;
         self.now = now;
         if is_gap {
-            self.tracks.iter_mut().for_each(|track| track.note_gap(now));
-            self.context_looking_since = self.context_looking_since.map(|_| now);
-            self.demand_fresh();
+            self.histories
+                .iter_mut()
+                .for_each(|history| history.note_gap(now));
+            self.context_polling_since = self.context_polling_since.map(|_| now);
+            self.require_fresh_polls();
         }
         is_gap
     }
@@ -135,64 +145,67 @@ impl Decision {
     /// Records an observation. Returns a line for the log if a check has changed.
     pub fn observe(&mut self, observation: Observation) -> Option<Change> {
         match observation {
-            Observation::LookBegan { check, at } => {
-                self.tracks.get_mut(check)?.looking_since = Some(at)
+            Observation::PollBegan { check, at } => {
+                self.histories.get_mut(check)?.polling_since = Some(at)
             }
-            Observation::ContextLookBegan { at } => self.context_looking_since = Some(at),
-            Observation::Context(look) => {
+            Observation::ContextPollBegan { at } => self.context_polling_since = Some(at),
+            Observation::Context(poll) => {
                 self.idle_since =
-                    (!look.saw.jobs_left).then(|| self.idle_since.unwrap_or(look.ended));
-                (self.context, self.context_looking_since) = (Some(look), None);
+                    (!poll.finding.jobs_left).then(|| self.idle_since.unwrap_or(poll.ended));
+                (self.context, self.context_polling_since) = (Some(poll), None);
             }
-            Observation::Check { check, look } => {
-                let track = self.tracks.get_mut(check)?;
-                track.observe(look, self.timing.stable_for);
-                return track.take_change(self.now);
+            Observation::Check { check, poll } => {
+                let history = self.histories.get_mut(check)?;
+                history.observe(poll, self.timing.stable_for);
+                return history.take_change(self.now);
             }
         }
         None
     }
 
-    /// Requires new looks before the next verdict. A window that has already passed does not start
+    /// Requires new polls before the next verdict. A window that has already passed does not start
     /// again.
-    pub fn demand_fresh(&mut self) {
+    pub fn require_fresh_polls(&mut self) {
         self.fresh_from = self.now;
     }
 
-    /// Returns how the wait ends, or else which looks it needs and when to call again.
+    /// Returns how the wait ends, or else which polls it needs and when to call again.
     pub fn step(&mut self) -> Step {
         if self
             .context
             .as_ref()
-            .is_some_and(|context| context.saw.stopping)
+            .is_some_and(|context| context.finding.stopping)
         {
             return Step::Finish(Ending::Stopping);
         }
         if self
             .deciding()
-            .any(|(_, track)| track.has_finality(Finality::Misuse))
+            .any(|(_, history)| history.has_permanence(Permanence::UsageError))
         {
-            return Step::Finish(Ending::Misuse);
+            return Step::Finish(Ending::UsageError);
         }
-        let mut agenda = Agenda {
+        let mut next_polls = NextPolls {
             checks: Vec::new(),
             context: false,
             until: self.next_tick(),
         };
-        self.mark_overdue_looks(&mut agenda);
-        match self.ready(&mut agenda).or_else(|| self.failed(&mut agenda)) {
+        self.mark_overdue_polls(&mut next_polls);
+        match self
+            .ready(&mut next_polls)
+            .or_else(|| self.failed(&mut next_polls))
+        {
             Some(verdict) => Step::Finish(Ending::Verdict(verdict)),
-            None => Step::Wait(agenda),
+            None => Step::Wait(next_polls),
         }
     }
 
-    /// Returns true if the last looks disagree with this verdict. Looks that agree with it but are
+    /// Returns true if the last polls disagree with this verdict. Polls that agree with it but are
     /// too old do not count as disagreeing.
     pub fn contradicts(&self, verdict: Verdict) -> bool {
         match verdict {
             Verdict::Ready => !self.all_windows_passed(),
-            _ => !self.deciding().any(|(_, track)| {
-                self.fails_from(track)
+            _ => !self.deciding().any(|(_, history)| {
+                self.fails_from(history)
                     .is_some_and(|moment| moment <= self.now)
             }),
         }
@@ -200,166 +213,168 @@ impl Decision {
 
     /// Returns true once every check has a result. An advisory check that takes too long is not
     /// waited for.
-    pub fn has_first_looks(&self) -> bool {
-        let is_excused = |track: &Track| {
-            track.advisory && self.advisory_limit().is_some_and(|limit| self.now >= limit)
+    pub fn has_first_polls(&self) -> bool {
+        let is_excused = |history: &CheckHistory| {
+            history.advisory && self.advisory_limit().is_some_and(|limit| self.now >= limit)
         };
-        self.tracks
+        self.histories
             .iter()
-            .all(|track| track.last.is_some() || is_excused(track))
+            .all(|history| history.last.is_some() || is_excused(history))
     }
 
     /// The current state of each check, for a report. A ready check whose window is still running
     /// is shown as pending.
-    pub fn standings(&self) -> Vec<CheckReport> {
-        let report = |track: &Track| CheckReport {
-            name: track.name.clone(),
-            advisory: track.advisory,
-            finding: track.standing(self.now),
-            lasted: self.now.saturating_sub(track.since),
+    pub fn results(&self) -> Vec<CheckReport> {
+        let report = |history: &CheckHistory| CheckReport {
+            name: history.name.clone(),
+            advisory: history.advisory,
+            finding: history.result(self.now),
+            lasted: self.now.saturating_sub(history.since),
         };
-        self.tracks.iter().map(report).collect()
+        self.histories.iter().map(report).collect()
     }
 
-    fn deciding(&self) -> impl Iterator<Item = (usize, &Track)> {
-        self.tracks
+    fn deciding(&self) -> impl Iterator<Item = (usize, &CheckHistory)> {
+        self.histories
             .iter()
             .enumerate()
-            .filter(|(_, track)| !track.advisory)
+            .filter(|(_, history)| !history.advisory)
     }
 
     fn all_windows_passed(&self) -> bool {
         self.deciding()
-            .all(|(_, track)| track.completed().is_some())
+            .all(|(_, history)| history.completed().is_some())
     }
 
-    /// With a timeout of 0, each check gets one look, however long it takes.
+    /// With a timeout of 0, each check gets one poll, however long it takes.
     fn has_deadline(&self) -> bool {
         !self.timing.timeout.is_zero()
     }
 
-    /// When to stop waiting for the first look at an advisory check.
+    /// When to stop waiting for the first poll of an advisory check.
     fn advisory_limit(&self) -> Option<Duration> {
         let limit = self
             .deadline
-            .clamp(self.start + FIRST_LOOK_GRACE, self.start + ADVISORY_GRACE);
+            .clamp(self.start + FIRST_POLL_GRACE, self.start + ADVISORY_GRACE);
         self.has_deadline().then_some(limit)
     }
 
-    /// When to give up on a look that began at `began`. Normally that is `OVERTIME` after the
-    /// deadline. A look that begins even later, as between two attempts to send, gets `OVERTIME`
+    /// When to give up on a poll that began at `began`. Normally that is `GRACE_PERIOD` after the
+    /// deadline. A poll that begins even later, as between two attempts to send, gets `GRACE_PERIOD`
     /// from its own start.
     fn cut_off(&self, began: Duration) -> Duration {
-        if began < self.deadline + OVERTIME {
-            self.deadline + OVERTIME
+        if began < self.deadline + GRACE_PERIOD {
+            self.deadline + GRACE_PERIOD
         } else {
-            began + OVERTIME
+            began + GRACE_PERIOD
         }
     }
 
-    /// Gives up on looks that are still running after their cut-off, so that there is a verdict.
-    fn mark_overdue_looks(&mut self, agenda: &mut Agenda) {
+    /// Gives up on polls that are still running after their cut-off, so that there is a verdict.
+    fn mark_overdue_polls(&mut self, next_polls: &mut NextPolls) {
         if !self.has_deadline() {
             return;
         }
-        for check in 0..self.tracks.len() {
-            let Some(track) = self
-                .tracks
+        for check in 0..self.histories.len() {
+            let Some(history) = self
+                .histories
                 .get(check)
-                .filter(|track| !track.advisory && !track.is_overdue)
+                .filter(|history| !history.advisory && !history.is_overdue)
             else {
                 continue;
             };
-            let Some(began) = track.looking_since else {
+            let Some(began) = history.polling_since else {
                 continue;
             };
-            let cut_off = match &track.last {
-                // A check that was ready may take as long as it took last time, plus `OVERTIME`.
-                Some(last) if track.window.is_some() => {
+            let cut_off = match &history.last {
+                // A check that was ready may take as long as it took last time, plus `GRACE_PERIOD`.
+                Some(last) if history.window.is_some() => {
                     self.deadline
                         .max(began + last.ended.saturating_sub(last.began))
-                        + OVERTIME
+                        + GRACE_PERIOD
                 }
                 _ => self.cut_off(began),
             };
-            if self.has_come(cut_off, agenda)
-                && let Some(track) = self.tracks.get_mut(check)
+            if self.has_come(cut_off, next_polls)
+                && let Some(history) = self.histories.get_mut(check)
             {
-                track.mark_overdue(self.now);
+                history.mark_overdue(self.now);
             }
         }
         if self
-            .context_looking_since
-            .is_some_and(|began| self.has_come(self.cut_off(began), agenda))
+            .context_polling_since
+            .is_some_and(|began| self.has_come(self.cut_off(began), next_polls))
         {
-            let saw = self
+            let finding = self
                 .context
                 .as_ref()
-                .map(|context| context.saw)
+                .map(|context| context.finding)
                 .unwrap_or_default();
-            self.context = Some(Look {
+            self.context = Some(PollResult {
                 began: self.now,
                 ended: self.now,
-                saw,
+                finding,
             });
         }
     }
 
     /// Returns `Ready` if every window has passed, and every deciding check was seen again after
-    /// the last of them did. Otherwise it adds the missing looks to the agenda.
-    fn ready(&self, agenda: &mut Agenda) -> Option<Verdict> {
-        for (check, track) in self.deciding() {
-            if track
+    /// the last of them did. Otherwise it adds the missing polls to the next polls.
+    fn ready(&self, next_polls: &mut NextPolls) -> Option<Verdict> {
+        for (check, history) in self.deciding() {
+            if history
                 .running_window()
-                .is_some_and(|window| self.has_come(window.ends, agenda))
+                .is_some_and(|window| self.has_come(window.ends, next_polls))
             {
-                agenda.checks.push(check);
+                next_polls.checks.push(check);
             }
         }
         if !self.all_windows_passed() {
             return None;
         }
-        let completions = self.deciding().filter_map(|(_, track)| track.completed());
+        let completions = self
+            .deciding()
+            .filter_map(|(_, history)| history.completed());
         let moment = completions.fold(self.fresh_from, Duration::max);
         let stale: Vec<_> = self
             .deciding()
-            .filter(|(_, track)| !track.was_seen_since(moment))
+            .filter(|(_, history)| !history.was_seen_since(moment))
             .map(|(check, _)| check)
             .collect();
-        let is_confirmed = self.context_was_seen_since(moment, agenda) && stale.is_empty();
-        agenda.checks.extend(stale);
-        (is_confirmed && self.has_first_looks()).then_some(Verdict::Ready)
+        let is_confirmed = self.context_was_seen_since(moment, next_polls) && stale.is_empty();
+        next_polls.checks.extend(stale);
+        (is_confirmed && self.has_first_polls()).then_some(Verdict::Ready)
     }
 
-    /// Returns a verdict if a check's time is up and a look since then confirms that it is not
-    /// ready. Otherwise it adds the missing looks to the agenda.
-    fn failed(&self, agenda: &mut Agenda) -> Option<Verdict> {
+    /// Returns a verdict if a check's time is up and a poll since then confirms that it is not
+    /// ready. Otherwise it adds the missing polls to the next polls.
+    fn failed(&self, next_polls: &mut NextPolls) -> Option<Verdict> {
         let mut failed_since = None;
-        for (check, track) in self.deciding() {
+        for (check, history) in self.deciding() {
             let Some(moment) = self
-                .fails_from(track)
-                .filter(|moment| self.has_come(*moment, agenda))
+                .fails_from(history)
+                .filter(|moment| self.has_come(*moment, next_polls))
             else {
                 continue;
             };
             let moment = moment.max(self.fresh_from);
-            let is_final = track.has_finality(Finality::Final);
-            if !track.was_seen_since(moment) {
-                agenda.checks.push(check);
-            } else if self.has_first_looks()
-                || (is_final && self.has_come(self.start + FIRST_LOOK_GRACE, agenda))
+            let is_final = history.has_permanence(Permanence::Permanent);
+            if !history.was_seen_since(moment) {
+                next_polls.checks.push(check);
+            } else if self.has_first_polls()
+                || (is_final && self.has_come(self.start + FIRST_POLL_GRACE, next_polls))
             {
                 failed_since = Some(failed_since.map_or(moment, |since| moment.min(since)));
             }
         }
-        if !self.context_was_seen_since(failed_since?, agenda) {
+        if !self.context_was_seen_since(failed_since?, next_polls) {
             return None;
         }
         // Ready checks are left out, even if their window is unfinished. So if all the others are
         // unknown, the verdict is unknown too.
         let states = self
             .deciding()
-            .filter_map(|(_, track)| Some(track.finding()?.state));
+            .filter_map(|(_, history)| Some(history.finding()?.state));
         match Verdict::of(states.filter(|state| *state != State::Ready)) {
             Verdict::Unknown => Some(Verdict::Unknown),
             _ => Some(Verdict::NotReady),
@@ -368,11 +383,11 @@ impl Decision {
 
     /// The time from which this check, if it stays as it is, fails the wait. `None` if it has
     /// passed its window, or became ready by the deadline and may still finish it.
-    fn fails_from(&self, track: &Track) -> Option<Duration> {
-        if track.has_finality(Finality::Final) {
+    fn fails_from(&self, history: &CheckHistory) -> Option<Duration> {
+        if history.has_permanence(Permanence::Permanent) {
             return Some(self.start);
         }
-        if track
+        if history
             .window
             .is_some_and(|window| window.opened <= self.deadline || window.completed.is_some())
         {
@@ -380,12 +395,12 @@ impl Decision {
         }
         // A broken check fails early only once systemd has finished starting units, because one of
         // them may still repair it.
-        let is_broken = track
+        let is_broken = history
             .finding()
             .is_some_and(|finding| finding.state == State::Broken);
         match (self.timing.fail_after, self.idle_since) {
             (Some(fail_after), Some(idle_since)) if is_broken => Some(
-                (track.since + fail_after)
+                (history.since + fail_after)
                     .max(idle_since)
                     .min(self.deadline),
             ),
@@ -393,21 +408,21 @@ impl Decision {
         }
     }
 
-    /// Returns true if the last look at the context began at `moment` or later. If not, it adds one
-    /// to the agenda.
-    fn context_was_seen_since(&self, moment: Duration, agenda: &mut Agenda) -> bool {
+    /// Returns true if the last poll of the context began at `moment` or later. If not, it adds one
+    /// to the next polls.
+    fn context_was_seen_since(&self, moment: Duration, next_polls: &mut NextPolls) -> bool {
         let was_seen = self
             .context
             .as_ref()
             .is_some_and(|context| context.began >= moment);
-        agenda.context |= !was_seen;
+        next_polls.context |= !was_seen;
         was_seen
     }
 
     /// Whether `moment` has come. If not, the wait wakes when it does.
-    fn has_come(&self, moment: Duration, agenda: &mut Agenda) -> bool {
+    fn has_come(&self, moment: Duration, next_polls: &mut NextPolls) -> bool {
         if self.now < moment {
-            agenda.wake_at(moment);
+            next_polls.wake_at(moment);
         }
         self.now >= moment
     }

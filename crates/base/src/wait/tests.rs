@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::wait::{Agenda, CheckInfo, Decision, Ending, Look, Observation, Step};
-use crate::{Context, Finding, State, Steadiness, Timing, Verdict};
+use crate::wait::{CheckInfo, Decision, Ending, NextPolls, Observation, PollResult, Step};
+use crate::{Context, Finding, State, Timing, Verdict, WindowStart};
 
 const SEEDS: u64 = 3000;
-const LONGEST_LOOK: u64 = 2000;
-const REST: u64 = 1000;
+const MAX_POLL_TIME: u64 = 2000;
+const POLL_INTERVAL: u64 = 1000;
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -52,16 +52,16 @@ impl History {
             .unwrap()
     }
 
-    fn look(&self, began: u64) -> Finding {
+    fn poll(&self, began: u64) -> Finding {
         let (since, state) = self.at(began);
-        let aged = Steadiness::Aged {
+        let aged = WindowStart::Aged {
             age: ms(began - since),
             at_least: Duration::ZERO,
         };
         Finding::new(state, "").steady(if self.has_clock {
             aged
         } else {
-            Steadiness::Observed { epoch: 0 }
+            WindowStart::Observed { epoch: 0 }
         })
     }
 }
@@ -72,13 +72,13 @@ struct Played {
     /// Until when jobs are left, and from when the system is stopping.
     jobs_until: u64,
     stops_at: u64,
-    /// Each check's looks: when one began, and what it saw.
-    looks: Vec<Vec<(u64, State)>>,
+    /// Each check's polls: when one began, and what it saw.
+    polls: Vec<Vec<(u64, State)>>,
     ending: Ending,
     ended: u64,
 }
 
-/// Drives the decision as the real driver does: looks take time, and a rest can be cut short.
+/// Drives the decision as the real driver does: polls take time, and a pause can be cut short.
 fn play(seed: u64) -> Played {
     let mut rng = Rng::with_seed(seed);
     let mut maybe = |longest: u64| {
@@ -112,11 +112,11 @@ fn play(seed: u64) -> Played {
         Duration::ZERO,
         timing.timeout,
     );
-    // The last probe is the context's. Each holds when its next look begins, and how long that takes.
+    // The last probe is the context's. Each holds when its next poll begins, and how long that takes.
     let mut probes: Vec<_> = (0..=histories.len())
-        .map(|_| (0, rng.u64(1..LONGEST_LOOK)))
+        .map(|_| (0, rng.u64(1..MAX_POLL_TIME)))
         .collect();
-    let (mut looks, mut now) = (vec![Vec::new(); histories.len()], 0);
+    let (mut polls, mut now) = (vec![Vec::new(); histories.len()], 0);
     for _ in 0..10_000 {
         let (checks, context, until) = match decision.step() {
             Step::Finish(ending) => {
@@ -125,12 +125,12 @@ fn play(seed: u64) -> Played {
                     histories,
                     jobs_until,
                     stops_at,
-                    looks,
+                    polls,
                     ending,
                     ended: now,
                 };
             }
-            Step::Wait(Agenda {
+            Step::Wait(NextPolls {
                 checks,
                 context,
                 until,
@@ -152,26 +152,26 @@ fn play(seed: u64) -> Played {
         if now < began + took {
             continue;
         }
-        probes[index] = (now + REST, rng.u64(1..LONGEST_LOOK));
+        probes[index] = (now + POLL_INTERVAL, rng.u64(1..MAX_POLL_TIME));
         match histories.get(index) {
             Some(history) => {
-                looks[index].push((began, history.at(began).1));
-                let look = Look {
+                polls[index].push((began, history.at(began).1));
+                let poll = PollResult {
                     began: ms(began),
                     ended: ms(now),
-                    saw: history.look(began),
+                    finding: history.poll(began),
                 };
-                decision.observe(Observation::Check { check: index, look });
+                decision.observe(Observation::Check { check: index, poll });
             }
             None => {
-                let saw = Context {
+                let finding = Context {
                     jobs_left: began < jobs_until,
                     stopping: began >= stops_at,
                 };
-                decision.observe(Observation::Context(Look {
+                decision.observe(Observation::Context(PollResult {
                     began: ms(began),
                     ended: ms(now),
-                    saw,
+                    finding,
                 }));
             }
         }
@@ -183,7 +183,7 @@ impl Played {
     fn deciding(&self) -> impl Iterator<Item = (&History, &Vec<(u64, State)>)> {
         self.histories
             .iter()
-            .zip(&self.looks)
+            .zip(&self.polls)
             .filter(|(history, _)| !history.advisory)
     }
 }
@@ -203,9 +203,9 @@ fn endings(wanted: fn(Ending) -> bool) -> Vec<(u64, Played)> {
 #[test]
 fn success_comes_only_when_every_check_has_held_for_its_window() {
     for (seed, played) in endings(|ending| ending == Ending::Verdict(Verdict::Ready)) {
-        for (history, looks) in played.deciding() {
-            let (last, state) = *looks.last().unwrap();
-            let first_of_streak = looks
+        for (history, polls) in played.deciding() {
+            let (last, state) = *polls.last().unwrap();
+            let first_of_streak = polls
                 .iter()
                 .rev()
                 .take_while(|(_, state)| *state == State::Ready)
@@ -221,23 +221,26 @@ fn success_comes_only_when_every_check_has_held_for_its_window() {
                 "seed {seed}"
             );
             assert!(
-                played.ended - last <= 2 * LONGEST_LOOK + REST,
-                "seed {seed}: the last look is stale"
+                played.ended - last <= 2 * MAX_POLL_TIME + POLL_INTERVAL,
+                "seed {seed}: the last poll is stale"
             );
         }
         assert!(
-            played.ended < played.stops_at.saturating_add(2 * LONGEST_LOOK + REST),
+            played.ended
+                < played
+                    .stops_at
+                    .saturating_add(2 * MAX_POLL_TIME + POLL_INTERVAL),
             "seed {seed}: the system was stopping"
         );
     }
 }
 
 #[test]
-fn every_wait_ends_within_a_window_and_a_few_looks_of_its_deadline() {
+fn every_wait_ends_within_a_window_and_a_few_polls_of_its_deadline() {
     for (seed, played) in endings(|_| true) {
         assert!(
             ms(played.ended)
-                <= played.timing.timeout + played.timing.stable_for + ms(6 * LONGEST_LOOK),
+                <= played.timing.timeout + played.timing.stable_for + ms(6 * MAX_POLL_TIME),
             "seed {seed}"
         );
     }
@@ -257,8 +260,8 @@ fn failure_before_the_deadline_needs_a_lasting_break_and_no_job_left() {
         .collect();
     assert!(early.len() > 20);
     for (seed, played) in early {
-        let lasts = |looks: &Vec<(u64, State)>| {
-            let streak: Vec<_> = looks
+        let lasts = |polls: &Vec<(u64, State)>| {
+            let streak: Vec<_> = polls
                 .iter()
                 .rev()
                 .take_while(|(_, state)| *state == State::Broken)
@@ -267,7 +270,7 @@ fn failure_before_the_deadline_needs_a_lasting_break_and_no_job_left() {
                 && Some(ms(streak[0].0 - streak.last().unwrap().0)) >= played.timing.fail_after
         };
         assert!(
-            played.timing.fail_after.is_some() && played.deciding().any(|(_, looks)| lasts(looks)),
+            played.timing.fail_after.is_some() && played.deciding().any(|(_, polls)| lasts(polls)),
             "seed {seed}"
         );
         assert!(played.ended >= played.jobs_until, "seed {seed}");

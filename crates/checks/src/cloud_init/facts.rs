@@ -1,4 +1,4 @@
-//! What one look learns of cloud-init. Pure.
+//! What one poll learns of cloud-init. Pure.
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -21,14 +21,14 @@ struct Versioned<T> {
 }
 
 pub(super) fn read_all() -> Files {
-    let folder = Path::new(RUN_DIR);
+    let directory = Path::new(RUN_DIR);
     // cloud-init writes its last status before the result, so this order finds no result beside an older status.
-    let result = document(&folder.join("result.json"));
-    let status = document(&folder.join("status.json"));
+    let result = document(&directory.join("result.json"));
+    let status = document(&directory.join("status.json"));
     let has_begun = !matches!((&result, &status), (Document::Missing, Document::Missing));
     Files {
         absence: if has_begun { None } else { absence() },
-        instance: read_text(&folder.join(".instance-id"), 1024)
+        instance: read_text(&directory.join(".instance-id"), 1024)
             .ok()
             .map(|id| id.trim().to_owned()),
         is_lingering: result.content().is_some() && is_last_stage_running(),

@@ -1,7 +1,7 @@
 //! The verdict on cloud-init. Pure.
 
 use base::text::{count, excerpt};
-use base::{Finality, Finding, Steadiness, mask_url_secrets};
+use base::{Finding, Permanence, WindowStart, mask_url_secrets};
 
 use super::facts::{Absence, Document, Files, Runner, Status};
 use super::files::LOG;
@@ -160,13 +160,13 @@ pub(super) fn quoted(message: &str) -> String {
 
 pub(super) fn failed(reason: String) -> Finding {
     Finding::broken(reason)
-        .with_finality(Finality::Final)
+        .with_permanence(Permanence::Permanent)
         .then_run("cloud-init status --long")
         .then_run(format!("tail -n 50 {OUTPUT_LOG}"))
 }
 
 fn settled(reason: impl Into<String>) -> Finding {
-    Finding::ready(reason).steady(Steadiness::Settled)
+    Finding::ready(reason).steady(WindowStart::Settled)
 }
 
 /// The verdict where no error is known.
@@ -175,7 +175,7 @@ pub(super) fn judge(files: &Files, progress: Progress, is_handed_over: bool) -> 
         Progress::Absent(absence) => Finding::broken(format!(
             "{absence}, so no user data runs; leave this check out, or enable cloud-init"
         ))
-        .with_finality(Finality::Final),
+        .with_permanence(Permanence::Permanent),
         Progress::Running(activity) => Finding::pending(activity),
         Progress::Unreadable(cause) => Finding::unknown(cause),
         Progress::WaitsForAgent(unit) if unit == USER_DATA_UNIT && is_handed_over => settled(
@@ -191,13 +191,13 @@ pub(super) fn judge(files: &Files, progress: Progress, is_handed_over: bool) -> 
                 "{unit} waits for cfn-ready, so cloud-init cannot finish before cfn-ready ends; run \
                  cfn-ready as its own unit, with `systemctl start --no-block cfn-ready.service`{or_hand_over}"
             ))
-            .with_finality(Finality::Final)
+            .with_permanence(Permanence::Permanent)
         }
         Progress::BehindAgent(unit) => Finding::broken(format!(
             "{USER_DATA_UNIT} is ordered after {unit}, which waits for cfn-ready, so it cannot start before \
              cfn-ready ends; use the shipped cfn-ready.service, or give that unit DefaultDependencies=no"
         ))
-        .with_finality(Finality::Final),
+        .with_permanence(Permanence::Permanent),
         Progress::NeverStarted(unit) => Finding::broken(format!(
             "{unit} never started, and nothing pulls it in, so no user data runs"
         ))

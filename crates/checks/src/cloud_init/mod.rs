@@ -14,4 +14,4 @@ mod tests;
 
 pub use files::absence;
 pub use probe::CloudInitProbe;
-pub use spec::{CloudInitSpec, Demand, FailureMemory};
+pub use spec::{CloudInitSpec, FailureMemory, Requirement};

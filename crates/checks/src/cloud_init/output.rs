@@ -1,10 +1,10 @@
 //! Finding a script's last lines in cloud-init's output log. Pure.
 
 use base::mask_url_secrets;
-use base::text::cut;
+use base::text::truncate;
 
 pub(super) const OUTPUT_LOG: &str = "/var/log/cloud-init-output.log";
-const MOST_LINES: usize = 10;
+const MAX_LINES: usize = 10;
 
 /// The modules that run commands, whose output may explain their error.
 const RUNS_COMMANDS: [&str; 3] = ["script", "bootcmd", "package"];
@@ -44,8 +44,8 @@ pub(super) fn last_lines(log: &str) -> Vec<String> {
         // A progress bar rewrites its line, and only the last state was left to be seen.
         .filter_map(|line| line.trim_end().rsplit('\r').next())
         .filter(|line| !line.is_empty() && !is_cloud_inits_own(line))
-        .take(MOST_LINES)
-        .map(|line| format!("output: {}", cut(&mask_url_secrets(line), 300)))
+        .take(MAX_LINES)
+        .map(|line| format!("output: {}", truncate(&mask_url_secrets(line), 300)))
         .collect();
     lines.reverse();
     lines

@@ -1,22 +1,22 @@
-//! One look at cloud-init, and the memory of its failure.
+//! One poll of cloud-init, and the memory of its failure.
 
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use base::{Finding, Steadiness, UserDataFailure};
+use base::{Finding, UserDataFailure, WindowStart};
 use futures_util::future::LocalBoxFuture;
 use host::files::read_end;
 use host::probe::Probe;
-use host::state::Store;
+use host::state::StateDirectory;
 use host::{blocking, describe};
 
 use super::facts::{Absence, Document, Files, Runner};
 use super::files::{RUN_DIR, read_all};
 use super::judge::{self, Progress};
 use super::output::{self, OUTPUT_LOG};
-use super::spec::{CloudInitSpec, Demand};
+use super::spec::{CloudInitSpec, Requirement};
 use crate::unit::{
     CLOUD_INIT_DAEMON, CLOUD_INIT_STAGE_UNITS, ReadError, Systemd, USER_DATA_UNIT, Unit,
 };
@@ -27,14 +27,14 @@ const OUTPUT_BYTES: u64 = 256 * 1024;
 pub struct CloudInitProbe {
     spec: CloudInitSpec,
     systemd: Rc<Systemd>,
-    store: Option<Store>,
+    store: Option<StateDirectory>,
 }
 
 impl CloudInitProbe {
     pub fn new(spec: CloudInitSpec, systemd: Rc<Systemd>) -> Self {
         let store = spec.memory.as_ref();
         CloudInitProbe {
-            store: store.map(|memory| Store::open(memory.state_dir.clone())),
+            store: store.map(|memory| StateDirectory::open(memory.state_dir.clone())),
             spec,
             systemd,
         }
@@ -67,7 +67,7 @@ impl CloudInitProbe {
         }
     }
 
-    fn writable_store(&self) -> Option<&Store> {
+    fn writable_store(&self) -> Option<&StateDirectory> {
         if self.spec.memory.as_ref()?.is_read_only {
             return None;
         }
@@ -82,7 +82,7 @@ impl CloudInitProbe {
             Progress::Absent(_) | Progress::Finished
         );
         // An error that no shutdown explains needs no more evidence, and the host may be going down.
-        let is_judged = !matches!(self.spec.demand, Demand::End { .. });
+        let is_judged = !matches!(self.spec.requirement, Requirement::End { .. });
         if is_judged && judge::failure(&files, &Runner::Stopping).is_some() {
             return Ok((files, Runner::Unknown));
         }
@@ -129,8 +129,8 @@ impl CloudInitProbe {
     async fn observe_and_judge(&self) -> io::Result<Finding> {
         let (files, runner) = self.observe().await?;
         let progress = judge::progress(&files, &runner);
-        match self.spec.demand {
-            Demand::End { give_up_at } => {
+        match self.spec.requirement {
+            Requirement::End { give_up_at } => {
                 let is_time_up = Instant::now() >= give_up_at;
                 // A status shows that cloud-init is at work, also where systemd cannot be asked.
                 let runner = match (runner, &files.status) {
@@ -139,9 +139,9 @@ impl CloudInitProbe {
                 };
                 return Ok(judge::judge_end(progress, &runner, is_time_up));
             }
-            Demand::SuccessIfInstalled if files.absence == Some(Absence::NotInstalled) => {
+            Requirement::SuccessIfInstalled if files.absence == Some(Absence::NotInstalled) => {
                 let reason = format!("{}, so its unit alone decides", Absence::NotInstalled);
-                return Ok(Finding::ready(reason).steady(Steadiness::Settled));
+                return Ok(Finding::ready(reason).steady(WindowStart::Settled));
             }
             _ => {}
         }
@@ -203,7 +203,7 @@ fn at_rest(unit: Unit) -> Runner {
 
 /// The other errors, and the end of the output that led to each. Only root may read that log.
 async fn quote_output(files: &Files, runner: &Runner) -> Vec<String> {
-    const MOST_ERRORS: usize = 3;
+    const MAX_ERRORS: usize = 3;
     let read = |path: &Path| read_end(path, OUTPUT_BYTES);
     let log = blocking::with_path(Path::new(OUTPUT_LOG), read).await;
     let (log, errors) = (log.unwrap_or_default(), judge::errors(files, runner));
@@ -211,7 +211,7 @@ async fn quote_output(files: &Files, runner: &Runner) -> Vec<String> {
         return output::last_lines(&log);
     }
     let mut lines = Vec::new();
-    for (nth, (_, error)) in errors.into_iter().take(MOST_ERRORS).enumerate() {
+    for (nth, (_, error)) in errors.into_iter().take(MAX_ERRORS).enumerate() {
         if nth > 0 {
             lines.push(format!("error: {}", judge::quoted(error)));
         }
@@ -221,7 +221,7 @@ async fn quote_output(files: &Files, runner: &Runner) -> Vec<String> {
 }
 
 impl Probe for CloudInitProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             self.observe_and_judge().await.unwrap_or_else(|error| {
                 Finding::unknown(format!("cannot read {RUN_DIR}: {}", describe(&error)))

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 #[derive(Clone, Debug)]
 pub struct CloudInitSpec {
-    pub demand: Demand,
+    pub requirement: Requirement,
     /// User data has given its own result, which stands for the stage that runs it.
     pub is_handed_over: bool,
     /// Only `run` has one.
@@ -13,7 +13,7 @@ pub struct CloudInitSpec {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Demand {
+pub enum Requirement {
     /// `--cloud-init`: every stage has ended well.
     Success,
     /// The same where cloud-init is installed. Elsewhere, the unit that implies this check decides.

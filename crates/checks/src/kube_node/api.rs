@@ -13,13 +13,13 @@ use url::Url;
 
 use super::error::KubeError;
 use super::kubeconfig::Kubeconfig;
-use super::node::Node;
+use super::node::KubeNode;
 use super::plugin::Credential;
 
 /// etcd stores no object above 1.5 MiB, and JSON is longer than the stored form.
 const REPLY_LIMIT: usize = 4 * 1024 * 1024;
 
-pub struct Api {
+pub struct ApiServer {
     server: PrivateUrl,
     route: Route,
     token: Option<Secret>,
@@ -27,8 +27,13 @@ pub struct Api {
     limit: Duration,
 }
 
-impl Api {
-    pub fn new(config: &Kubeconfig, ca: Option<Pem>, login: Credential, limit: Duration) -> Api {
+impl ApiServer {
+    pub fn new(
+        config: &Kubeconfig,
+        ca: Option<Pem>,
+        login: Credential,
+        limit: Duration,
+    ) -> ApiServer {
         let cluster = &config.cluster;
         let tls = Tls {
             inline_cacert: ca,
@@ -41,7 +46,7 @@ impl Api {
             http: cluster.proxy.clone(),
             https: cluster.proxy.clone(),
         };
-        Api {
+        ApiServer {
             server: cluster.server.clone(),
             route: Route { tls, proxies },
             token: login.token,
@@ -69,7 +74,7 @@ impl Api {
     }
 
     /// The Node, and a warning for each certificate that expires soon.
-    pub async fn node(&self, name: &str) -> Result<(Node, Vec<String>), KubeError> {
+    pub async fn node(&self, name: &str) -> Result<(KubeNode, Vec<String>), KubeError> {
         let url = self.url(&["api", "v1", "nodes", name]);
         let reply = self
             .send(Request::new(Method::GET, url, self.limit))
@@ -80,7 +85,10 @@ impl Api {
             ));
         }
         let is_about_a_node = || json_text(&reply, "/details/kind").as_deref() == Some("nodes");
-        match (reply.status, serde_json::from_slice::<Node>(&reply.body)) {
+        match (
+            reply.status,
+            serde_json::from_slice::<KubeNode>(&reply.body),
+        ) {
             (200, Ok(node)) if node.kind == "Node" => Ok((node, reply.warnings)),
             (200, _) => Err(KubeError::BadReply("answered 200 without a Node".into())),
             (403, _) => Err(KubeError::Forbidden(self.quote(&reply))),

@@ -1,4 +1,4 @@
-//! From a kubeconfig to what a request needs. Files are read at each look, since they rotate.
+//! From a kubeconfig to what a request needs. Files are read at each poll, since they rotate.
 
 use std::time::Duration;
 

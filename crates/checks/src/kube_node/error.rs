@@ -1,4 +1,4 @@
-//! Why a look did not get the Node.
+//! Why a poll did not get the Node.
 
 use std::path::PathBuf;
 

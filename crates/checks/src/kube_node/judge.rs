@@ -2,38 +2,38 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use base::text::{cut, excerpt};
-use base::{Finding, Steadiness};
+use base::text::{excerpt, truncate};
+use base::{Finding, WindowStart};
 use host::http::Failure;
-use host::tls::Distrust;
+use host::tls::CertificateProblem;
 
 use super::error::KubeError;
-use super::node::{Condition, Node};
+use super::node::{Condition, KubeNode};
 
 const PRESSURES: [&str; 3] = ["MemoryPressure", "DiskPressure", "PIDPressure"];
 
 /// Never broken: a kubelet or a network plugin that is still starting looks the same as one that
 /// never will.
-pub fn judge(node: &Node, this_boot: &str, startup_taints: &[String]) -> Finding {
-    let name = cut(&node.metadata.name, 253);
-    let mut finding = match obstacle(node, this_boot, startup_taints) {
-        Some(obstacle) => Finding::pending(format!("Node {name} {obstacle}")),
+pub fn judge(node: &KubeNode, this_boot: &str, startup_taints: &[String]) -> Finding {
+    let name = truncate(&node.metadata.name, 253);
+    let mut finding = match not_ready_reason(node, this_boot, startup_taints) {
+        Some(not_ready_reason) => Finding::pending(format!("Node {name} {not_ready_reason}")),
         None => Finding::ready(format!("Node {name} is Ready{}", other_taints(node)))
-            .steady(Steadiness::Observed { epoch: epoch(node) }),
+            .steady(WindowStart::Observed { epoch: epoch(node) }),
     };
     if node.spec.unschedulable {
         finding = finding.warn("the Node is cordoned, so it gets no new pods");
     }
     for kind in PRESSURES {
         if let Some(pressure) = node.condition(kind).filter(|one| one.status == "True") {
-            finding = finding.warn(format!("the Node has {kind}{}", own_words(pressure)));
+            finding = finding.warn(format!("the Node has {kind}{}", condition_detail(pressure)));
         }
     }
     finding
 }
 
 /// Completes "Node NAME ...", unless it is ready.
-fn obstacle(node: &Node, this_boot: &str, startup_taints: &[String]) -> Option<String> {
+fn not_ready_reason(node: &KubeNode, this_boot: &str, startup_taints: &[String]) -> Option<String> {
     if node.metadata.deletion_timestamp.is_some() {
         return Some("is being deleted".into());
     }
@@ -48,14 +48,14 @@ fn obstacle(node: &Node, this_boot: &str, startup_taints: &[String]) -> Option<S
         ));
     }
     if !is_ready {
-        return Some(format!("is not Ready{}", own_words(ready)));
+        return Some(format!("is not Ready{}", condition_detail(ready)));
     }
     if let Some(network) = node.condition("NetworkUnavailable")
         && network.status == "True"
     {
         return Some(format!(
             "is Ready, but its network is unavailable{}",
-            own_words(network)
+            condition_detail(network)
         ));
     }
     let is_left = |key: &&str| node.spec.taints.iter().any(|taint| taint.key == *key);
@@ -75,7 +75,7 @@ fn obstacle(node: &Node, this_boot: &str, startup_taints: &[String]) -> Option<S
 
 /// Names the taints that keep pods off a ready Node. They may be policy, as on a control plane, so
 /// they are no warning. A cordon has a warning of its own.
-fn other_taints(node: &Node) -> String {
+fn other_taints(node: &KubeNode) -> String {
     let taints: Vec<_> = (node.spec.taints.iter())
         .filter(|taint| matches!(taint.effect.as_str(), "NoSchedule" | "NoExecute"))
         .filter(|taint| taint.key != "node.kubernetes.io/unschedulable")
@@ -86,19 +86,19 @@ fn other_taints(node: &Node) -> String {
     }
     format!(
         ", but takes only pods that tolerate {}",
-        cut(&taints.join(", "), 1000)
+        truncate(&taints.join(", "), 1000)
     )
 }
 
 /// A colon and the condition's message, or else its reason.
-fn own_words(condition: &Condition) -> String {
+fn condition_detail(condition: &Condition) -> String {
     let mut texts = [&condition.message, &condition.reason].into_iter();
     let text = texts.find(|text| !text.is_empty());
     text.map_or(String::new(), |text| format!(": {}", excerpt(text, 400)))
 }
 
-/// Changes if the Node was made anew, or stopped being Ready, between two looks.
-fn epoch(node: &Node) -> u64 {
+/// Changes if the Node was made anew, or stopped being Ready, between two polls.
+fn epoch(node: &KubeNode) -> u64 {
     let mut hasher = DefaultHasher::new();
     let since = node
         .condition("Ready")
@@ -121,7 +121,7 @@ pub fn judge_error(error: KubeError) -> Finding {
                 Finding::pending(format!("cannot reach the API server at {server}: {error}"))
             }
             Failure::LocalFile | Failure::BadSetting => Finding::unknown(error.text),
-            Failure::Untrusted(Distrust::Name) => Finding::unknown(format!(
+            Failure::Untrusted(CertificateProblem::Name) => Finding::unknown(format!(
                 "{server}: {error}; give one of those as `tls-server-name` in the kubeconfig"
             )),
             Failure::Untrusted(_) | Failure::ClientCertificate => {

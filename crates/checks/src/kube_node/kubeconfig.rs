@@ -5,7 +5,7 @@
 use std::path::{Path, PathBuf};
 
 use aws_smithy_types::base64;
-use base::text::cut;
+use base::text::truncate;
 use base::{PrivateUrl, Secret};
 use host::tls::{Pem, ServerName, parse_server_name};
 use host::yaml::{self, Node, Value};
@@ -194,7 +194,7 @@ impl<'a> Mapping<'a> {
         key: &str,
     ) -> Result<Mapping<'a>, KubeError> {
         let name = referrer.required(key)?;
-        let what = format!("the {kind} `{}`", cut(name, 80));
+        let what = format!("the {kind} `{}`", truncate(name, 80));
         let mut found = None;
         for item in self.mappings(list)? {
             if item.text("name")? == Some(name) {
@@ -210,10 +210,10 @@ impl<'a> Mapping<'a> {
         child.ok_or_else(|| item.error("name", &format!("{what} has no `{kind}` key")))
     }
 
-    /// A path is relative to the kubeconfig's folder.
+    /// A path is relative to the kubeconfig's directory.
     fn file(&self, key: &str) -> Result<Option<PathBuf>, KubeError> {
-        let folder = self.path.parent().unwrap_or(self.path);
-        Ok(self.text(key)?.map(|path| folder.join(path)))
+        let directory = self.path.parent().unwrap_or(self.path);
+        Ok(self.text(key)?.map(|path| directory.join(path)))
     }
 
     /// The value of `KEY-data`, or else the file that `KEY` names.

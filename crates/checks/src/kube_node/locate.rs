@@ -44,7 +44,7 @@ pub fn none_found() -> KubeError {
 
 /// The text of the kubeconfig, or of a file that it names.
 pub async fn read(path: &Path) -> Result<String, KubeError> {
-    let text = blocking::with_path(path, |path| files::read_text(path, yaml::LARGEST)).await;
+    let text = blocking::with_path(path, |path| files::read_text(path, yaml::MAX_BYTES)).await;
     let path = path.display();
     match text {
         Ok(text) if text.trim().is_empty() => {

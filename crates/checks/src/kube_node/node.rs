@@ -4,16 +4,16 @@ use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Node {
+pub struct KubeNode {
     pub kind: String,
-    pub metadata: Metadata,
-    pub spec: Spec,
-    pub status: Status,
+    pub metadata: NodeMetadata,
+    pub spec: NodeSpec,
+    pub status: NodeStatus,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Metadata {
+pub struct NodeMetadata {
     pub name: String,
     pub uid: String,
     pub deletion_timestamp: Option<String>,
@@ -21,7 +21,7 @@ pub struct Metadata {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Spec {
+pub struct NodeSpec {
     pub unschedulable: bool,
     pub taints: Vec<Taint>,
 }
@@ -35,7 +35,7 @@ pub struct Taint {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Status {
+pub struct NodeStatus {
     pub conditions: Vec<Condition>,
     pub node_info: NodeInfo,
 }
@@ -59,7 +59,7 @@ pub struct NodeInfo {
     pub boot_id: String,
 }
 
-impl Node {
+impl KubeNode {
     /// Whether the kubelet of this boot says that it is Ready.
     pub fn is_ready_in(&self, boot: &str) -> bool {
         let ready = self.condition("Ready");

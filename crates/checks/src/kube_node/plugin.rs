@@ -4,7 +4,7 @@ use std::time::{Duration, SystemTime};
 
 use aws_smithy_types::date_time::Format;
 use aws_smithy_types::{DateTime, base64};
-use base::duration::show;
+use base::duration::format_duration;
 use base::text::excerpt;
 use base::{Secret, scrub};
 use host::tls::Pem;
@@ -16,8 +16,8 @@ use super::error::KubeError;
 use super::kubeconfig::{Cluster, Exec};
 
 const OUTPUT_LIMIT: usize = 256 * 1024;
-/// A credential is renewed this long before it expires, so that it outlasts the look.
-const MARGIN: Duration = Duration::from_secs(30);
+/// A credential is renewed this long before it expires, so that it outlasts the poll.
+const RENEW_BEFORE: Duration = Duration::from_secs(30);
 
 /// What proves to the API server who we are.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -29,12 +29,12 @@ pub struct Credential {
 
 #[derive(Deserialize)]
 struct ExecCredential {
-    status: Status,
+    status: NodeStatus,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+struct NodeStatus {
     token: Option<String>,
     client_certificate_data: Option<String>,
     client_key_data: Option<String>,
@@ -69,7 +69,7 @@ impl Plugin {
             && cached.asked == asked
             && cached
                 .expiry
-                .is_none_or(|end| SystemTime::now() + MARGIN < end)
+                .is_none_or(|end| SystemTime::now() + RENEW_BEFORE < end)
         {
             return Ok(cached.credential.clone());
         }
@@ -131,7 +131,7 @@ async fn run(exec: &Exec, info: &str, limit: Duration) -> Result<Vec<u8>, KubeEr
         Some(status) => status
             .code()
             .map_or("was killed".into(), |code| format!("exited {code}")),
-        None => format!("did not finish within {}", show(limit)),
+        None => format!("did not finish within {}", format_duration(limit)),
     };
     let errors = scrub(&finished.tail, &secrets(exec));
     let last_line = errors.lines().rfind(|line| !line.trim().is_empty());

@@ -1,14 +1,14 @@
-//! The Node check across looks.
+//! The Node check across polls.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base::Finding;
-use base::text::cut;
+use base::text::truncate;
 use futures_util::future::LocalBoxFuture;
 use host::probe::Probe;
 
-use super::api::Api;
+use super::api::ApiServer;
 use super::credentials;
 use super::error::KubeError;
 use super::judge::{judge, judge_error};
@@ -25,7 +25,7 @@ pub struct KubeNodeProbe {
     plugin: Plugin,
     /// The user name that the server gave for a credential.
     known_user: Option<(Credential, String)>,
-    /// The next look would run the plugin again, or add to the load of a server in trouble.
+    /// The next poll would run the plugin again, or add to the load of a server in trouble.
     backs_off: bool,
     /// Under `--discover`, this is set for good by the first sign of a kubelet.
     expects_node: bool,
@@ -72,7 +72,7 @@ impl KubeNodeProbe {
         let config = Kubeconfig::parse(path, &read(path).await?)?;
         let (ca, credential) =
             credentials::gather(&config, &mut self.plugin, self.spec.plugin_limit).await?;
-        let api = Api::new(&config, ca, credential.clone(), self.spec.request_limit);
+        let api = ApiServer::new(&config, ca, credential.clone(), self.spec.request_limit);
         let name = self.node_name(&api, credential).await?;
         let (node, warnings) = match api.node(&name).await {
             Err(error @ KubeError::NotRegistered(_)) => {
@@ -97,7 +97,11 @@ impl KubeNodeProbe {
     }
 
     /// A kubelet's user is `system:node:NAME`. A certificate says so itself; of a token, the server does.
-    async fn node_name(&mut self, api: &Api, credential: Credential) -> Result<String, KubeError> {
+    async fn node_name(
+        &mut self,
+        api: &ApiServer,
+        credential: Credential,
+    ) -> Result<String, KubeError> {
         if let Some(name) = &self.spec.name {
             return Ok(name.clone());
         }
@@ -118,7 +122,7 @@ impl KubeNodeProbe {
             }
             None => Err(KubeError::NoName(format!(
                 "the credential is that of {}, and not of {NODE_USER}NAME",
-                cut(&user, 120)
+                truncate(&user, 120)
             ))),
         }
     }
@@ -150,11 +154,11 @@ fn kubelet_log(kubeconfig: &Path) -> Option<String> {
 }
 
 impl Probe for KubeNodeProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(self.find_and_ask())
     }
 
-    /// A whole fleet starts at once and asks the same server, so the looks are spread out.
+    /// A whole fleet starts at once and asks the same server, so the polls are spread out.
     fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
         let millis = fastrand::u64(1500..2500) * if self.backs_off { 3 } else { 1 };
         Box::pin(tokio::time::sleep(Duration::from_millis(millis)))

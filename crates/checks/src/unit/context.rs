@@ -93,7 +93,7 @@ impl Systemd {
 }
 
 impl Probe<Context> for ContextProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Context> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Context> {
         self.changes.mark_unchanged();
         Box::pin(self.systemd.context())
     }

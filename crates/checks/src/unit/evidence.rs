@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 
-use base::text::cut;
+use base::text::truncate;
 use base::{CheckReport, Evidence};
 use futures_util::future::join_all;
 use host::journal;
 
 /// How many units' journals one report quotes. Each costs a `journalctl`.
-const MOST_JOURNALS: usize = 16;
+const MAX_JOURNALS: usize = 16;
 
 /// Adds the last journal lines of the units at fault to the checks that are not ready.
 pub async fn quote_journal(checks: &mut [CheckReport]) {
@@ -24,7 +24,7 @@ pub async fn quote_journal(checks: &mut [CheckReport]) {
         .flat_map(|row| &row.journals);
     let mut units: Vec<String> = Vec::new();
     for unit in first.chain(further) {
-        if units.len() < MOST_JOURNALS && !units.contains(unit) {
+        if units.len() < MAX_JOURNALS && !units.contains(unit) {
             units.push(unit.clone());
         }
     }
@@ -33,7 +33,7 @@ pub async fn quote_journal(checks: &mut [CheckReport]) {
     let quote = |units: &[String]| -> Vec<String> {
         let lines = units.iter().filter_map(|unit| journals.get(unit)).flatten();
         lines
-            .map(|line| format!("journal: {}", cut(line, 300)))
+            .map(|line| format!("journal: {}", truncate(line, 300)))
             .collect()
     };
     for finding in faulty {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base::text::cut;
+use base::text::truncate;
 
 use super::name::{AGENT_UNIT, CLOUD_INIT_DAEMON, kind};
 
@@ -14,7 +14,7 @@ pub type Units = BTreeMap<String, Unit>;
 ///
 /// Times are on the monotonic clock, and are `None` for what has not happened in this boot. For an
 /// active service, the only properties of the `Service` interface that are read are its type and restarts.
-/// A healthy service among many has fewer still at the first look: see `brief`.
+/// A healthy service among many has fewer still at the first poll: see `first_poll`.
 #[derive(Clone, Debug, Default)]
 pub struct Unit {
     pub id: String,
@@ -135,7 +135,7 @@ pub fn load_fault(unit: &Unit) -> Option<String> {
         "masked" => Some("masked".into()),
         "bad-setting" | "error" => Some(format!(
             "its unit file does not load: {}",
-            cut(&unit.load_error, 200)
+            truncate(&unit.load_error, 200)
         )),
         _ => None,
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base::text::count;
-use base::{Finding, Steadiness};
+use base::{Finding, WindowStart};
 
 use super::facts::Unit;
 use super::group::summarise;
@@ -50,7 +50,7 @@ impl UnitSnapshot<'_> {
                 .then_run("systemctl list-units --all");
         }
         let mut finding = Finding::ready(format!("{} ready", count(ready.len(), "unit")))
-            .steady(Steadiness::Settled);
+            .steady(WindowStart::Settled);
         for (name, member) in ready {
             finding.warnings.extend(
                 member
@@ -58,7 +58,7 @@ impl UnitSnapshot<'_> {
                     .iter()
                     .map(|warning| format!("{name}: {warning}")),
             );
-            finding.steadiness = self.less_steady(finding.steadiness, member.steadiness);
+            finding.window_start = self.less_steady(finding.window_start, member.window_start);
         }
         finding
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use base::{Evidence, Finality, Finding, Steadiness, UnitGroup, UnitRow};
+use base::{Evidence, Finding, Permanence, UnitGroup, UnitRow, WindowStart};
 
 use super::advice::{systemctl, with_journal};
 use super::facts::{Unit, load_fault};
@@ -10,7 +10,7 @@ use super::name::kind;
 use super::snapshot::UnitSnapshot;
 
 /// How many of a group's faults get a row in the report.
-const MOST_FAULTS: usize = 10;
+const MAX_FAULTS: usize = 10;
 
 /// The units that this one pulls in. Targets count only for a target: every service requires
 /// `sysinit.target`, and would otherwise cover half the system.
@@ -30,7 +30,7 @@ impl UnitSnapshot<'_> {
     /// A named unit, with what it pulls in if it is a target or a timer.
     pub fn judge_named(&self, unit: &Unit, ignored: &dyn Fn(&str) -> bool) -> Finding {
         let own = self.judge(unit);
-        if !unit.is_group() || own.finality == Finality::Final {
+        if !unit.is_group() || own.permanence == Permanence::Permanent {
             return own;
         }
         let (mut seen, mut queue, mut members) = (
@@ -106,13 +106,13 @@ impl UnitSnapshot<'_> {
         };
         let mut youngest = None;
         for member in members.iter().filter(is_daemon).filter(stays) {
-            let steadiness = self.less_steady(finding.steadiness, self.steadiness(member));
-            if steadiness != finding.steadiness {
-                (finding.steadiness, youngest) = (steadiness, Some(member));
+            let window_start = self.less_steady(finding.window_start, self.window_start(member));
+            if window_start != finding.window_start {
+                (finding.window_start, youngest) = (window_start, Some(member));
             }
         }
         if let Some(member) = youngest
-            .filter(|member| self.restarts(member) > 0 && self.shortfall(finding.steadiness) > 0)
+            .filter(|member| self.restarts(member) > 0 && self.shortfall(finding.window_start) > 0)
         {
             finding.reason = format!("{} is up{}", member.id, self.after_restarts(member));
             finding = with_journal(finding, member);
@@ -121,9 +121,9 @@ impl UnitSnapshot<'_> {
     }
 
     /// Microseconds that are missing from the window; negative once it has passed.
-    fn shortfall(&self, steadiness: Steadiness) -> i128 {
-        match steadiness {
-            Steadiness::Aged { age, at_least } => {
+    fn shortfall(&self, window_start: WindowStart) -> i128 {
+        match window_start {
+            WindowStart::Aged { age, at_least } => {
                 self.stable_for.max(at_least).as_micros() as i128 - age.as_micros() as i128
             }
             _ => i128::MIN,
@@ -131,7 +131,7 @@ impl UnitSnapshot<'_> {
     }
 
     /// The one that has more of its window still to pass.
-    pub fn less_steady(&self, one: Steadiness, other: Steadiness) -> Steadiness {
+    pub fn less_steady(&self, one: WindowStart, other: WindowStart) -> WindowStart {
         if self.shortfall(other) > self.shortfall(one) {
             other
         } else {
@@ -144,14 +144,14 @@ impl UnitSnapshot<'_> {
 pub fn summarise(mut faults: Vec<(String, Finding)>) -> Option<Finding> {
     faults.sort_by_cached_key(|(name, finding)| {
         (
-            finding.finality != Finality::Final,
+            finding.permanence != Permanence::Permanent,
             finding.state,
             !finding.evidence.units().contains(name),
             name.clone(),
         )
     });
     let total = faults.len();
-    faults.truncate(MOST_FAULTS);
+    faults.truncate(MAX_FAULTS);
     let (name, mut summary) = faults.first()?.clone();
     summary.reason = format!("{name}: {}", summary.reason);
     if total == 1 {

@@ -1,4 +1,4 @@
-//! What earlier looks and the journal tell of a unit, beyond its present state. Pure.
+//! What earlier polls and the journal tell of a unit, beyond its present state. Pure.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use host::journal::StartEntry;
 use super::facts::Unit;
 
 /// A unit that ran for days and was restarted once must not be watched for days.
-const LONGEST_WINDOW: Duration = Duration::from_secs(120);
+const MAX_WINDOW: Duration = Duration::from_secs(120);
 
 /// One unit's restarts.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,7 @@ pub(super) struct Restarts {
 impl Restarts {
     /// How long the unit must stay up to show that it has left its crash loop.
     pub(super) fn window(&self) -> Duration {
-        (self.last_uptime.unwrap_or_default() * 2).min(LONGEST_WINDOW)
+        (self.last_uptime.unwrap_or_default() * 2).min(MAX_WINDOW)
     }
 }
 
@@ -35,7 +35,7 @@ impl Restarts {
 pub(super) struct RestartHistory(HashMap<String, Restarts>);
 
 impl RestartHistory {
-    /// Takes in the units of one look, and forgets all others.
+    /// Takes in the units of one poll, and forgets all others.
     pub(super) fn update<'a>(&mut self, units: impl Iterator<Item = &'a Unit>) {
         let next = |unit: &Unit| {
             let mut restarts = self.of(unit);
@@ -62,13 +62,13 @@ impl RestartHistory {
         self.0.get(&unit.id).cloned().unwrap_or_default()
     }
 
-    /// Whether systemd restarted the unit before the first look, so recently that the window depends on it.
+    /// Whether systemd restarted the unit before the first poll, so recently that the window depends on it.
     pub(super) fn missed_restart(&self, unit: &Unit, now: Duration) -> bool {
         let age = now.saturating_sub(unit.became_active.unwrap_or_default());
         unit.is_active()
             && unit.was_restarted_by_systemd()
             && unit.left_active.is_some()
-            && age < LONGEST_WINDOW
+            && age < MAX_WINDOW
             && self.of(unit).last_uptime.is_none()
     }
 

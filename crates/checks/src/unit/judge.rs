@@ -1,8 +1,8 @@
 //! The verdict on one unit. Pure.
 
-use base::duration::show;
-use base::text::cut;
-use base::{Finality, Finding, Steadiness};
+use base::duration::format_duration;
+use base::text::truncate;
+use base::{Finding, Permanence, WindowStart};
 
 use super::advice::{command_for, systemctl, with_journal};
 use super::facts::{Unit, load_fault};
@@ -14,7 +14,7 @@ impl UnitSnapshot<'_> {
     /// The verdict on this unit alone, without the units that it pulls in.
     pub fn judge(&self, unit: &Unit) -> Finding {
         if let Some(deadlock) = self.deadlock(unit) {
-            return Finding::broken(deadlock).with_finality(Finality::Final);
+            return Finding::broken(deadlock).with_permanence(Permanence::Permanent);
         }
         if unit.is_between_restarts() {
             return with_journal(Finding::pending(self.describe_restart(unit)), unit);
@@ -29,11 +29,11 @@ impl UnitSnapshot<'_> {
             state => {
                 let mut reason = format!("{state} ({})", unit.sub);
                 if let ("activating", Some(started)) = (state, unit.started) {
-                    reason += &format!(" for {}", show(self.since(started)));
+                    reason += &format!(" for {}", format_duration(self.since(started)));
                 }
                 reason += &self.after_restarts(unit);
                 if !unit.status_text.is_empty() {
-                    reason += &format!(": {}", cut(&unit.status_text, 200));
+                    reason += &format!(": {}", truncate(&unit.status_text, 200));
                 }
                 with_journal(Finding::pending(reason), unit)
             }
@@ -82,7 +82,7 @@ impl UnitSnapshot<'_> {
             return Finding::pending(format!("active, but a {} job is queued", job.kind));
         }
         if unit.has_finished() {
-            return Finding::ready("finished").steady(Steadiness::Settled);
+            return Finding::ready("finished").steady(WindowStart::Settled);
         }
         let has_exited = unit.kind() == "service" && unit.sub == "exited";
         if has_exited && unit.service_type != "forking" {
@@ -94,13 +94,13 @@ impl UnitSnapshot<'_> {
         }
         let mut reason = format!("{} ({})", unit.active, unit.sub);
         if unit.became_active.is_some() {
-            reason += &format!(" for {}", show(self.age(unit)));
+            reason += &format!(" for {}", format_duration(self.age(unit)));
         }
         reason += &self.after_restarts(unit);
         if self.just_restarted(unit) {
             return with_journal(Finding::pending(reason), unit);
         }
-        let mut finding = Finding::ready(reason).steady(self.steadiness(unit));
+        let mut finding = Finding::ready(reason).steady(self.window_start(unit));
         if self.restarts(unit) > 0 {
             finding.evidence.add_unit(&unit.id);
         }
@@ -135,7 +135,7 @@ impl UnitSnapshot<'_> {
             return Finding::broken(format!("its assertion failed: {assertion}"));
         }
         if unit.has_finished() {
-            return Finding::ready("finished").steady(Steadiness::Settled);
+            return Finding::ready("finished").steady(WindowStart::Settled);
         }
         if let Some(condition) = &unit.unmet_condition {
             return Finding::broken(format!("skipped by its condition {condition}"))
@@ -155,7 +155,7 @@ impl UnitSnapshot<'_> {
         }
         if let Some(socket) = self.listener(unit) {
             return Finding::ready(format!("idle, and {} is listening", socket.id))
-                .steady(self.steadiness(socket));
+                .steady(self.window_start(socket));
         }
         if let Some(remembered) = self.judge_forgotten(unit) {
             return remembered;
@@ -184,7 +184,7 @@ impl UnitSnapshot<'_> {
                 with_journal(
                     Finding::broken(format!(
                         "stopped {} ago{how}, and nothing will start it",
-                        show(self.since(ended))
+                        format_duration(self.since(ended))
                     )),
                     unit,
                 )
@@ -201,11 +201,11 @@ impl UnitSnapshot<'_> {
             {
                 Some(Finding::broken(format!(
                     "not running; systemd last said: {}",
-                    cut(message, 300)
+                    truncate(message, 300)
                 )))
             }
             LastStart::Ended { .. } if unit.is_oneshot() && !unit.remains_after_exit => {
-                Some(Finding::ready("finished").steady(Steadiness::Settled))
+                Some(Finding::ready("finished").steady(WindowStart::Settled))
             }
             LastStart::Unreadable
                 if unit.is_oneshot()

@@ -4,11 +4,11 @@
 //! verdict on one unit, and `group`, `glob` and `system` the verdict on several.
 
 mod advice;
-mod brief;
 mod cause;
 mod context;
 mod evidence;
 mod facts;
+mod first_poll;
 mod glob;
 mod group;
 mod history;

@@ -67,7 +67,7 @@ impl Selector {
             };
             return Err(format!(
                 "`{}` is not a unit name{hint}",
-                base::text::cut(text, 80)
+                base::text::truncate(text, 80)
             ));
         }
         if is_glob {

@@ -1,9 +1,9 @@
-//! One look at a unit check: read what the judge needs, and wake when systemd says that it changed.
+//! One poll of a unit check: read what the judge needs, and wake when systemd says that it changed.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use base::{Finding, State, Steadiness};
+use base::{Finding, State, WindowStart};
 use futures_util::future::LocalBoxFuture;
 use host::probe::Probe;
 use tokio::sync::watch;
@@ -28,19 +28,19 @@ pub struct UnitProbe {
     stable_for: Duration,
     history: RestartHistory,
     changes: watch::Receiver<()>,
-    /// The least pause between looks, so that a burst of signals does not cause a burst of looks at many units.
-    min_rest: Duration,
+    /// The least pause between polls, so that a burst of signals does not cause a burst of polls of many units.
+    min_interval: Duration,
     last_state: State,
     /// The job under which a oneshot was last seen running.
     running_job: Option<u32>,
     /// When systemd last signalled a change.
     changed_at: Instant,
-    /// When the probe was made, also on systemd's clock. The first look counts from then, and takes this.
+    /// When the probe was made, also on systemd's clock. The first poll counts from then, and takes this.
     created: Option<(Instant, Duration)>,
 }
 
-/// A look that has begun.
-struct Look {
+/// A poll that has begun.
+struct PollResult {
     began: Instant,
     /// The same moment on systemd's clock.
     now: Duration,
@@ -63,7 +63,7 @@ impl UnitProbe {
             stable_for,
             history: RestartHistory::default(),
             changes,
-            min_rest: Duration::ZERO,
+            min_interval: Duration::ZERO,
             last_state: State::Unknown,
             running_job: None,
             changed_at: Instant::now(),
@@ -71,9 +71,9 @@ impl UnitProbe {
         }
     }
 
-    async fn try_look(&mut self) -> Result<Finding, ReadError> {
+    async fn try_poll(&mut self) -> Result<Finding, ReadError> {
         let created = self.created.take();
-        // A first look may share a listing from before a signal, which must then cause a second look.
+        // A first poll may share a listing from before a signal, which must then cause a second poll.
         if created.is_none() && self.changes.borrow_and_update().has_changed() {
             self.note_change();
         }
@@ -84,32 +84,32 @@ impl UnitProbe {
             }
             _ => None,
         };
-        let look = Look {
+        let poll = PollResult {
             began,
             now,
             is_first: created.is_some(),
             named,
         };
-        // Boxed, so that a thousand looks take little memory while they wait for the bus.
-        self.observe_and_judge(look).await
+        // Boxed, so that a thousand polls take little memory while they wait for the bus.
+        self.observe_and_judge(poll).await
     }
 
-    async fn observe_and_judge(&mut self, look: Look) -> Result<Finding, ReadError> {
-        let (began, now) = (look.began, look.now);
+    async fn observe_and_judge(&mut self, poll: PollResult) -> Result<Finding, ReadError> {
+        let (began, now) = (poll.began, poll.now);
         let (systemd, spec) = (self.systemd.clone(), self.spec.clone());
         if spec.is_handed_over
             && spec.names_user_data()
             && systemd.queue().await?.held.contains(USER_DATA_UNIT)
         {
             let reason = "it is running cfn-ready, so the script's own result counts in its place";
-            return Ok(Finding::ready(reason).steady(Steadiness::Settled));
+            return Ok(Finding::ready(reason).steady(WindowStart::Settled));
         }
         let ignored = |name: &str| spec.ignored.matches(name);
         let mut units = Units::new();
         let (mut last_start, mut nearest) = (None, None);
         let (names, queue) = match &spec.subject {
             Subject::Units(Selector::Name(name)) => {
-                let unit = match look.named {
+                let unit = match poll.named {
                     Some(unit) => unit,
                     None => systemd.unit(name).await?,
                 };
@@ -130,7 +130,7 @@ impl UnitProbe {
                 let mut matches = systemd.list().await?;
                 matches.retain(|unit| glob.matches(&unit.name) && !ignored(&unit.name));
                 let queue = Rc::new(systemd.queue().await?);
-                if look.is_first {
+                if poll.is_first {
                     units = systemd.all_if_healthy(&matches).await?;
                 }
                 (matches.into_iter().map(|unit| unit.name).collect(), queue)
@@ -189,7 +189,7 @@ impl UnitProbe {
             || units
                 .values()
                 .any(|unit| names.contains(&unit.id) && unit.is_group());
-        self.min_rest = if is_wide {
+        self.min_interval = if is_wide {
             (began.elapsed() * 10).min(Duration::from_secs(5))
         } else {
             Duration::ZERO
@@ -258,7 +258,7 @@ impl UnitProbe {
         Some(LastStart::from_journal(starts))
     }
 
-    /// Lets restarts from before the first look lengthen the window, if there is one.
+    /// Lets restarts from before the first poll lengthen the window, if there is one.
     async fn add_missed_restarts(&mut self, units: &Units, now: Duration, began: Instant) {
         if self.stable_for.is_zero() {
             return;
@@ -298,10 +298,10 @@ impl Systemd {
 }
 
 impl Probe for UnitProbe {
-    fn look(&mut self) -> LocalBoxFuture<'_, Finding> {
+    fn poll(&mut self) -> LocalBoxFuture<'_, Finding> {
         Box::pin(async {
             let finding = self
-                .try_look()
+                .try_poll()
                 .await
                 .unwrap_or_else(|error| Finding::unknown(error.to_string()));
             self.last_state = finding.state;
@@ -312,8 +312,8 @@ impl Probe for UnitProbe {
     /// The slow poll catches what sends no signal: a dependency's change, a new unit file, a bus that comes up.
     fn rest(&mut self) -> LocalBoxFuture<'_, ()> {
         Box::pin(async {
-            if !self.min_rest.is_zero() {
-                sleep(self.min_rest).await;
+            if !self.min_interval.is_zero() {
+                sleep(self.min_interval).await;
             }
             let poll = Duration::from_secs(match self.last_state {
                 State::Ready => 30,

@@ -1,8 +1,8 @@
-//! All that one look saw, and what follows from it about a unit's age and restarts. Pure.
+//! All that one poll saw, and what follows from it about a unit's age and restarts. Pure.
 
 use std::time::Duration;
 
-use base::Steadiness;
+use base::WindowStart;
 use base::text::count;
 
 use super::facts::{Unit, Units};
@@ -12,9 +12,9 @@ use super::queue::Queue;
 /// With no window to catch a crash loop, a unit that systemd restarted this recently is pending.
 const RECENT_RESTART: Duration = Duration::from_secs(10);
 
-/// The units and jobs that one look read. Every verdict on units is a function of this.
+/// The units and jobs that one poll read. Every verdict on units is a function of this.
 pub struct UnitSnapshot<'a> {
-    /// When the look began, on systemd's clock.
+    /// When the poll began, on systemd's clock.
     pub now: Duration,
     pub stable_for: Duration,
     pub units: &'a Units,
@@ -31,7 +31,7 @@ impl UnitSnapshot<'_> {
         self.now.saturating_sub(moment)
     }
 
-    /// Those of these units that the look read.
+    /// Those of these units that the poll read.
     pub fn among<'s>(&'s self, names: &'s [String]) -> impl Iterator<Item = &'s Unit> {
         names.iter().filter_map(|name| self.units.get(name))
     }
@@ -47,8 +47,8 @@ impl UnitSnapshot<'_> {
         self.since(unit.became_active.unwrap_or_default())
     }
 
-    pub fn steadiness(&self, unit: &Unit) -> Steadiness {
-        Steadiness::Aged {
+    pub fn window_start(&self, unit: &Unit) -> WindowStart {
+        WindowStart::Aged {
             age: self.age(unit),
             at_least: self.history.of(unit).window(),
         }

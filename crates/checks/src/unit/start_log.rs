@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeSet, HashMap};
 
-use host::journal::{self, Page, StartEntry};
+use host::journal::{self, JournalPage, StartEntry};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -91,7 +91,7 @@ impl Reading {
         }
     }
 
-    fn add(&mut self, page: Page<StartEntry>) {
+    fn add(&mut self, page: JournalPage<StartEntry>) {
         for entry in page.entries {
             let starts = self.starts.entry(entry.unit.clone()).or_default();
             starts.push(entry);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use base::text::count;
-use base::{Finding, Steadiness};
+use base::{Finding, WindowStart};
 
 use super::facts::Unit;
 use super::group::summarise;
@@ -39,7 +39,7 @@ impl UnitSnapshot<'_> {
             return Finding::pending(reason).then_run("systemctl list-jobs");
         }
         self.with_least_steady(
-            Finding::ready("no unit has failed and no job is left").steady(Steadiness::Settled),
+            Finding::ready("no unit has failed and no job is left").steady(WindowStart::Settled),
             &members,
         )
     }

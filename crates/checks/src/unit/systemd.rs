@@ -25,7 +25,7 @@ use super::start_log::StartLog;
 pub(super) const UNIT: &str = "org.freedesktop.systemd1.Unit";
 pub(super) const SERVICE: &str = "org.freedesktop.systemd1.Service";
 /// How many units one check may read, which bounds its time and memory.
-pub(super) const MOST_UNITS: usize = 20_000;
+pub(super) const MAX_UNITS: usize = 20_000;
 
 /// Why a check's units could not be read.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -33,7 +33,7 @@ pub enum ReadError {
     #[error(transparent)]
     Bus(#[from] BusError),
     #[error(
-        "it covers more than {MOST_UNITS} units, the limit for one check; check fewer units, with a narrower glob or target"
+        "it covers more than {MAX_UNITS} units, the limit for one check; check fewer units, with a narrower glob or target"
     )]
     TooManyUnits,
 }
@@ -45,9 +45,9 @@ pub(super) type Listing = Result<Rc<HashMap<String, ListedUnit>>, BusError>;
 #[derive(Default)]
 pub struct Systemd {
     pub(super) bus: Bus,
-    /// Each check gets one look and has no window, so no verdict depends on a healthy unit's age.
-    pub(super) is_single_look: bool,
-    /// What the first looks of many checks share, and when it was asked for.
+    /// Each check gets one poll and has no window, so no verdict depends on a healthy unit's age.
+    pub(super) is_single_poll: bool,
+    /// What the first polls of many checks share, and when it was asked for.
     pub(super) first_listing: Mutex<Option<(Instant, Listing)>>,
     own_unit: OnceCell<Option<String>>,
     recent_queue: Mutex<Option<(Instant, Rc<Queue>)>>,
@@ -67,7 +67,7 @@ impl Systemd {
     /// For a wait with this timing, which no reload changes.
     pub fn for_wait(timing: Timing) -> Systemd {
         Systemd {
-            is_single_look: timing.timeout.is_zero() && timing.stable_for.is_zero(),
+            is_single_poll: timing.timeout.is_zero() && timing.stable_for.is_zero(),
             ..Systemd::default()
         }
     }
@@ -124,7 +124,7 @@ impl Systemd {
                 .drain(..)
                 .filter(|name| !units.contains_key(name))
                 .collect();
-            if units.len() + wanted.len() > MOST_UNITS {
+            if units.len() + wanted.len() > MAX_UNITS {
                 return Err(ReadError::TooManyUnits);
             }
             let reads = stream::iter(wanted)

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use base::{Finding, State, Steadiness};
+use base::{Finding, State, WindowStart};
 use zbus::Variant;
 
 use super::facts::{Unit, Units};
@@ -71,8 +71,8 @@ fn without_nrestarts_the_timestamps_count_restarts_and_double_the_window() {
         finding.reason
     );
     assert_eq!(
-        finding.steadiness,
-        Steadiness::Aged {
+        finding.window_start,
+        WindowStart::Aged {
             age: Duration::from_secs(1),
             at_least: Duration::from_secs(8)
         }
@@ -80,7 +80,7 @@ fn without_nrestarts_the_timestamps_count_restarts_and_double_the_window() {
 }
 
 #[test]
-fn without_nrestarts_one_look_still_distrusts_a_fresh_restart() {
+fn without_nrestarts_one_poll_still_distrusts_a_fresh_restart() {
     assert_eq!(
         judge(
             &mut RestartHistory::default(),
@@ -119,8 +119,8 @@ fn one_restart_after_a_long_life_asks_for_a_bounded_window() {
     judge(&mut history, &running_since(1, 0), 900_000, 10);
     let finding = judge(&mut history, &running_since(900_002, 900_001), 900_002, 10);
     assert_eq!(
-        finding.steadiness,
-        Steadiness::Aged {
+        finding.window_start,
+        WindowStart::Aged {
             age: Duration::ZERO,
             at_least: Duration::from_secs(120)
         }

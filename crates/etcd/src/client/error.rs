@@ -1,9 +1,9 @@
 //! Why a call to etcd did not succeed. etcd's own words are read here and nowhere else.
 
-use base::duration::show;
-use base::text::cut;
+use base::duration::format_duration;
+use base::text::truncate;
 use host::http::{Failure, NetError};
-use host::tls::Distrust;
+use host::tls::CertificateProblem;
 
 use super::connection::READ_TIMEOUT;
 use super::members::{MAX_MEMBERS, MAX_URLS};
@@ -49,7 +49,7 @@ pub enum EtcdError {
     /// The member answers other calls, and leaves a read unanswered.
     #[error(
         "serves no linearizable read within {}: it lags, or has lost its peers",
-        show(READ_TIMEOUT)
+        format_duration(READ_TIMEOUT)
     )]
     Lagging,
     /// The other side does not speak gRPC.
@@ -67,7 +67,7 @@ pub enum EtcdError {
 impl EtcdError {
     /// For a `grpc-status` other than 0. The same cause has different codes in different releases.
     pub(super) fn from_grpc(code: &str, message: &str) -> EtcdError {
-        let message = cut(message.trim_start_matches("etcdserver: "), 200);
+        let message = truncate(message.trim_start_matches("etcdserver: "), 200);
         let says = |words| message.contains(words);
         let auth = match () {
             () if says("for learner") => return EtcdError::Learner,
@@ -123,9 +123,9 @@ impl From<NetError> for EtcdError {
             Failure::Timeout | Failure::Connect => EtcdError::Unreachable(error.text),
             Failure::Untrusted(kind) => {
                 let hint = match kind {
-                    Distrust::Issuer => "; see --etcd-cacert",
-                    Distrust::Name => "; give one of those with --etcd-server-name",
-                    Distrust::Dates | Distrust::Algorithm => "",
+                    CertificateProblem::Issuer => "; see --etcd-cacert",
+                    CertificateProblem::Name => "; give one of those with --etcd-server-name",
+                    CertificateProblem::Dates | CertificateProblem::Algorithm => "",
                 };
                 EtcdError::Untrusted(error.text + hint)
             }

@@ -4,8 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
-use base::duration::show;
-use base::text::cut;
+use base::duration::format_duration;
+use base::text::truncate;
 use base::versioned;
 use serde::{Deserialize, Serialize};
 
@@ -44,11 +44,11 @@ impl LockHolder {
     pub fn label(&self) -> String {
         let ids = self.member.iter().chain(&self.instance);
         let ids: Vec<_> = ids.filter(|id| **id != self.name).cloned().collect();
-        let name = cut(&self.name, 80);
+        let name = truncate(&self.name, 80);
         if ids.is_empty() {
             return name;
         }
-        format!("{name} ({})", cut(&ids.join(", "), 80))
+        format!("{name} ({})", truncate(&ids.join(", "), 80))
     }
 }
 
@@ -139,8 +139,8 @@ impl HeldLock {
             "{} has held the lock since {} ({} ago): {}",
             record.holder.label(),
             since.unwrap_or("an unknown time".into()),
-            show(record.age(now)),
-            cut(&record.reason, 200)
+            format_duration(record.age(now)),
+            truncate(&record.reason, 200)
         )
     }
 }

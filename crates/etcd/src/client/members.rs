@@ -1,6 +1,6 @@
 //! The member list, and what a member's entry says.
 
-use base::text::cut;
+use base::text::truncate;
 use url::Url;
 
 use super::error::EtcdError;
@@ -105,7 +105,7 @@ impl Member {
     /// Its name and id, for a message.
     pub fn label(&self) -> String {
         if self.has_started() {
-            format!("{} ({:x})", cut(&self.name, 80), self.id)
+            format!("{} ({:x})", truncate(&self.name, 80), self.id)
         } else {
             format!("{:x}", self.id)
         }

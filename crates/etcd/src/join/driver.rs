@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws::{Aws, AwsError};
 use base::Finding;
-use base::wait::OVERTIME;
+use base::wait::GRACE_PERIOD;
 use host::names::{Location, locate};
 use host::notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -49,15 +49,19 @@ impl<'a> JoinDriver<'a> {
 
     /// `show` is told what it waits for. Whether it returns or is cancelled, [`JoinDriver::finish`] follows.
     pub async fn run(&mut self, show: &mut dyn FnMut(&Finding)) {
-        let _ = timeout(self.deadline + OVERTIME, self.drive(JoinEvent::Start, show)).await;
+        let _ = timeout(
+            self.deadline + GRACE_PERIOD,
+            self.drive(JoinEvent::Start, show),
+        )
+        .await;
     }
 
     /// Frees the lock where it is still held, and returns the result.
     pub async fn finish(mut self, is_interrupted: bool) -> Finding {
         let limit = if is_interrupted {
-            OVERTIME / 2
+            GRACE_PERIOD / 2
         } else {
-            OVERTIME * 2
+            GRACE_PERIOD * 2
         };
         let _ = timeout(
             limit,

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use base::text::cut;
+use base::text::truncate;
 use base::{Finding, Lifecycle};
 
 use super::environment;
@@ -379,7 +379,7 @@ impl Inputs<'_> {
                 Ok((url, release)) => JoinStep::Finish(Finding::broken(format!(
                     "{url} runs etcd {}, which has no learners. A member that votes before it has \
                  started can cost the quorum, so `join` needs etcd 3.4 or later",
-                    cut(release, 40)
+                    truncate(release, 40)
                 ))),
                 // Some releases tell this only to root, and none adds a member for anyone else.
                 Err(error) if error.is_forbidden() => {

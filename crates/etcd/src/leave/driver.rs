@@ -12,7 +12,7 @@ use base::{Lifecycle, Outcome, Report, SignalReport, Status, Verdict};
 use checks::command::CommandSpec;
 use host::notify;
 use host::probe::Probe;
-use host::state::Store;
+use host::state::StateDirectory;
 use host::watchers::Clock;
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
@@ -48,7 +48,7 @@ pub async fn watch(
 ) -> Result<Report, AwsError> {
     let id = until_answered(async || Ok(aws.api.metadata.identity().await?.instance_id.clone()));
     let id = id.await?;
-    let store = Store::open(spec.state_dir.clone());
+    let store = StateDirectory::open(spec.state_dir.clone());
     let (record, warnings) = store.load::<LeaveRecord>(RECORD_FILE).await;
     warnings.iter().for_each(|w| tracing::warn!("{w}"));
     let mut driver = LeaveDriver {
@@ -162,7 +162,7 @@ struct LeaveDriver<'a> {
     spec: &'a LeaveSpec,
     aws: Rc<Aws>,
     id: String,
-    store: Store,
+    store: StateDirectory,
     record: Option<LeaveRecord>,
 }
 
@@ -305,7 +305,7 @@ impl LeaveDriver<'_> {
             line: line.into(),
             limit: self.spec.drain_limit,
         };
-        let finding = command.look().await;
+        let finding = command.poll().await;
         let warning = (!finding.is_ready()).then(|| format!("{flag} {}", finding.reason));
         warning.inspect(|warning| tracing::warn!("{warning}"))
     }

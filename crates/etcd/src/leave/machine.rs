@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use base::retry::{Retry, RetryClass, default_budget};
-use base::wait::OVERTIME;
+use base::wait::GRACE_PERIOD;
 use base::{Finding, Outcome, State, Verdict};
 
 use super::hook::HookReply;
@@ -395,7 +395,7 @@ impl Leave {
         }
         // etcd refuses a removal for some seconds after a peer has connected.
         let first_tried = *removal.first_tried.get_or_insert(status.began);
-        if status.began > self.deadline.max(first_tried + OVERTIME) {
+        if status.began > self.deadline.max(first_tried + GRACE_PERIOD) {
             self.summary = Some(Finding::pending("etcd has refused to remove this member"));
             return self.time_out();
         }

@@ -4,8 +4,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use aws::Aws;
-use base::{CheckReport, Finality, Finding, MemberAnswer, StateChange, Verdict};
-use host::state::Store;
+use base::{CheckReport, Finding, MemberAnswer, Permanence, StateChange, Verdict};
+use host::state::StateDirectory;
 use host::watchers::Clock;
 
 use super::{LockAction, LockEvent, LockMachine};
@@ -31,7 +31,7 @@ pub struct LockDriver {
     spec: LockSpec,
     aws: Rc<Aws>,
     pub(crate) probe: MembershipProbe<Network>,
-    store: Store,
+    store: StateDirectory,
     /// This member's last answer, as the state directory holds it.
     stored: Option<MemberAnswer>,
     /// This host's EC2 instance, if it is one.
@@ -41,7 +41,7 @@ pub struct LockDriver {
 impl LockDriver {
     /// Loads what is remembered of this member. The polls ask whether `level` holds.
     pub async fn open(spec: &LockSpec, aws: Rc<Aws>, level: Level) -> LockDriver {
-        let store = Store::open(spec.state_dir.clone());
+        let store = StateDirectory::open(spec.state_dir.clone());
         let (memory, instance) = tokio::join!(
             store.read(Vec::new()),
             tokio::time::timeout(IDENTITY_TIMEOUT, aws.instance_id())
@@ -88,7 +88,7 @@ impl LockDriver {
                     LockAction::Write(write) => LockEvent::Written(self.write(&write).await),
                     LockAction::Poll => {
                         let status = self.poll(clock).await;
-                        if needs_member && status.finding.finality == Finality::Misuse {
+                        if needs_member && status.finding.permanence == Permanence::UsageError {
                             return Err(LockUsageError(status.finding.reason));
                         }
                         LockEvent::Polled(Box::new(status))

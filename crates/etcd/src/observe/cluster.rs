@@ -11,7 +11,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use host::describe;
 use host::names::Location;
-use host::state::Store;
+use host::state::StateDirectory;
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -80,7 +80,7 @@ impl FormerPeers {
     }
 
     async fn saved_by_run(spec: &EtcdSpec) -> Option<FormerPeers> {
-        let store = Store::open(spec.state_dir.clone()?);
+        let store = StateDirectory::open(spec.state_dir.clone()?);
         let (_, last) = store.read(Vec::new()).await.member?;
         Some(FormerPeers {
             cluster: u64::from_str_radix(&last.cluster_id, 16).ok()?,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws::auto_scaling::Group;
 use aws::{Aws, AwsError, Ec2Instance, GROUP_TAG, StackTags};
-use base::text::{count, cut};
+use base::text::{count, truncate};
 use futures_util::future::join_all;
 
 use super::{AwsReader, ClusterClient, Transport};
@@ -238,7 +238,7 @@ async fn instances_in_activities(
         async |token| {
             let page = aws.activities(group, token).await?;
             let named = page.activities.iter().filter_map(|one| one.instance());
-            ids.extend(named.map(|id| cut(id, 64)));
+            ids.extend(named.map(|id| truncate(id, 64)));
             Ok(page.next_token)
         },
     )

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use base::{Finality, Finding, MemberAnswer, QuorumAnswer};
+use base::{Finding, MemberAnswer, Permanence, QuorumAnswer};
 use url::Url;
 
 use super::{AwsReader, ClusterClient, Discovery, LocalEndpoints, Network, Transport, discover};
@@ -82,7 +82,7 @@ impl<T: Transport> MembershipProbe<T> {
                 "cannot tell which etcd member is this one: not exactly one listed endpoint is on \
                  this host; name it with --etcd-member, or list only its endpoint",
             )
-            .with_finality(Finality::Misuse)
+            .with_permanence(Permanence::UsageError)
             } else {
                 assessment.finding_with(self.also)
             };

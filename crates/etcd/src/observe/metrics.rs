@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 
 const DEFAULT_QUOTA: f64 = 2_147_483_648.0;
 const FSYNC: &str = "etcd_disk_wal_fsync_duration_seconds";
@@ -70,7 +70,7 @@ fn warnings(ours: &[(&str, &str)]) -> Vec<String> {
             format!(
                 "slow disk: {} of {all} WAL fsyncs took over 0.5s, and the mean is {}",
                 all - quick,
-                show(mean)
+                format_duration(mean)
             )
         })
     };

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use host::names::{self, Location};
 use host::procfs;
 use host::tls::Tls;
@@ -341,7 +341,7 @@ async fn ask_over_grpc(
                 (Ok(read), _) => read,
                 (Err(_), Err(EtcdError::Unreachable(_))) => Err(EtcdError::Unreachable(format!(
                     "no answer within {}",
-                    show(READ_TIMEOUT)
+                    format_duration(READ_TIMEOUT)
                 ))),
                 // A login may take longer, at a member that shows that it is alive.
                 (Err(_), _) => reading.await,

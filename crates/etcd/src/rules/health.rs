@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use base::duration::show;
+use base::duration::format_duration;
 use base::text::count;
 use base::{Finding, MemberRow, State};
 
@@ -53,7 +53,10 @@ impl MemberFault {
             EtcdError::Unreachable(cause) | EtcdError::NoGrpc(cause)
                 if failing_for >= Duration::from_secs(5) =>
             {
-                format!("has not answered for {} ({cause})", show(failing_for))
+                format!(
+                    "has not answered for {} ({cause})",
+                    format_duration(failing_for)
+                )
             }
             EtcdError::Unreachable(cause) | EtcdError::NoGrpc(cause) => {
                 format!("does not answer ({cause})")
@@ -183,8 +186,8 @@ pub fn fault(
     match answer.commit.as_ref()? {
         Ok(commit) if commit.took > SLOW_COMMIT => Some(MemberFault::new(format!(
             "has a slow commit: it took {}, and the limit is {}",
-            show(commit.took),
-            show(SLOW_COMMIT)
+            format_duration(commit.took),
+            format_duration(SLOW_COMMIT)
         ))),
         Ok(_) => None,
         Err(EtcdError::Unreachable(cause)) => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base::Finding;
-use base::duration::show;
-use base::text::{count, cut};
+use base::duration::format_duration;
+use base::text::{count, truncate};
 
 use super::gate::Refusal;
 use super::health::{ClusterHealth, MemberStatus};
@@ -61,11 +61,11 @@ impl<'a> Listener<'a> {
             Listener::Learner => "is a learner".into(),
             Listener::Starting => "accepts connections, but does not serve".into(),
             Listener::Refusing(error) => {
-                format!("cannot be asked ({})", cut(&error.to_string(), 300))
+                format!("cannot be asked ({})", truncate(&error.to_string(), 300))
             }
             Listener::Closed => "refuses connections".into(),
             Listener::Silent(error) => {
-                format!("does not answer ({})", cut(&error.to_string(), 200))
+                format!("does not answer ({})", truncate(&error.to_string(), 200))
             }
         }
     }
@@ -170,7 +170,7 @@ pub fn check_data_owner<'a>(
         return Ok(record);
     }
     let owner = match &disk.record {
-        Some(record) => format!("instance {}", cut(&record.instance, 64)),
+        Some(record) => format!("instance {}", truncate(&record.instance, 64)),
         None => "a member that `join` did not set up".into(),
     };
     Err(Finding::broken(format!(
@@ -285,7 +285,7 @@ pub fn check_may_add_learner(
             Some(InstanceStatus::Terminated) => ", and its instance is gone".into(),
             Some(InstanceStatus::Unlisted) => format!(
                 ", and is removed once EC2 has not listed its instance for {}",
-                show(MEMBER_UNLISTED_FOR)
+                format_duration(MEMBER_UNLISTED_FOR)
             ),
             Some(InstanceStatus::Unmatched) => {
                 ", and matches no instance, so `join` never removes it".into()
@@ -360,7 +360,7 @@ pub fn initial_members(
         if status != "CREATE_IN_PROGRESS" {
             return Err(wait(&format!(
                 "the group's resource is {}, so the group may already have a cluster with data",
-                cut(status, 60)
+                truncate(status, 60)
             )));
         }
     }

@@ -1,7 +1,7 @@
 //! The verdict of one poll, at each of the four levels and for `gate`.
 
 use base::text::{count, nearest};
-use base::{Finding, MemberAnswer, State, Steadiness};
+use base::{Finding, MemberAnswer, State, WindowStart};
 
 use super::advice::{self, etcdctl};
 use super::gate::{Refusal, check_alarms, check_redundancy, check_size, gate};
@@ -32,7 +32,7 @@ impl<'a> Assessment<'a> {
     /// The verdict, with its table, warnings and next commands.
     pub fn finding(&self) -> Finding {
         let epoch = self.term();
-        let mut finding = self.verdict().steady(Steadiness::Observed { epoch });
+        let mut finding = self.verdict().steady(WindowStart::Observed { epoch });
         advice::add(self, &mut finding);
         finding
     }

@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use base::duration::show;
+use base::duration::format_duration;
 use http::HeaderValue;
 use http_body_util::BodyExt;
 use reqwest::{NoProxy, Proxy};
@@ -17,7 +17,7 @@ use super::message::{Reply, Request};
 use super::proxies::Proxies;
 use crate::messages::describe;
 use crate::resolver::Resolver;
-use crate::tls::{Distrust, Handshake, Rejection, ServerName, Tls};
+use crate::tls::{CertificateProblem, Handshake, Rejection, ServerName, Tls};
 
 /// How a server is reached.
 #[derive(Clone, Debug, Default)]
@@ -91,7 +91,7 @@ impl Client {
             .tls_backend_preconfigured(config)
             .connector_layer(note_connection)
             .user_agent(concat!("cfn-ready/", env!("CARGO_PKG_VERSION")))
-            // No connection outlasts one look, and each exchange has a time limit of its own.
+            // No connection outlasts one poll, and each exchange has a time limit of its own.
             .tcp_keepalive(None)
             .tcp_keepalive_interval(None)
             .tcp_keepalive_retries(None)
@@ -153,7 +153,7 @@ impl Client {
             Ok(Err(error)) => self.classify(error),
             Err(_) => (
                 Failure::Timeout,
-                format!("no answer within {}", show(request.time_limit)),
+                format!("no answer within {}", format_duration(request.time_limit)),
             ),
         };
         Err(NetError {
@@ -198,7 +198,7 @@ impl Client {
             )
         } else if is_mismatch {
             (
-                Failure::Untrusted(Distrust::Algorithm),
+                Failure::Untrusted(CertificateProblem::Algorithm),
                 format!(
                     "the server shares no TLS version or algorithm with cfn-ready, which needs TLS \
                      1.2 or later, ECDHE, AES-GCM or ChaCha20, and an RSA, P-256, P-384, P-521 or \

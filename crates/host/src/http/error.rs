@@ -1,6 +1,6 @@
 //! Why an exchange gave no reply.
 
-use crate::tls::Distrust;
+use crate::tls::CertificateProblem;
 
 /// The kinds of `NetError`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub enum Failure {
     /// No connection could be made.
     Connect,
     /// The server's certificate did not pass.
-    Untrusted(Distrust),
+    Untrusted(CertificateProblem),
     /// The server wants a client certificate, or another one.
     ClientCertificate,
     /// The other side broke off or spoke something else.

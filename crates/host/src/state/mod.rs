@@ -1,7 +1,7 @@
-//! The state store: what `run` remembers in `--state-dir`. It holds no secret.
+//! The state directory: what `run` remembers in `--state-dir`. It holds no secret.
 
-mod folder;
+mod directory;
 mod worker;
 
-pub use folder::RUN_DIRECTORY;
-pub use worker::Store;
+pub use directory::RUN_DIRECTORY;
+pub use worker::StateDirectory;

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::folder::Folder;
+use super::directory::StateFiles;
 use crate::messages::describe;
 
 const CALL_LIMIT: Duration = Duration::from_secs(3);
@@ -21,25 +21,25 @@ const CALL_LIMIT: Duration = Duration::from_secs(3);
 /// and the instance's identity.
 const LOCK_LIMIT: Duration = Duration::from_secs(25);
 
-type Job = Box<dyn FnOnce(&mut Folder) + Send>;
+type Job = Box<dyn FnOnce(&mut StateFiles) + Send>;
 
 /// A handle on the state directory. Clones share the one thread.
 #[derive(Clone)]
-pub struct Store {
+pub struct StateDirectory {
     path: PathBuf,
     jobs: mpsc::Sender<Job>,
     /// The last call timed out, so the next ones get a much shorter limit.
     is_hung: Rc<Cell<bool>>,
 }
 
-impl Store {
-    pub fn open(path: PathBuf) -> Store {
+impl StateDirectory {
+    pub fn open(path: PathBuf) -> StateDirectory {
         let (jobs, queue) = mpsc::channel::<Job>();
-        let mut folder = Folder::new(path.clone());
+        let mut directory = StateFiles::new(path.clone());
         // Without the thread, every call fails as one that gets no answer does.
         let _ = std::thread::Builder::new()
-            .spawn(move || queue.into_iter().for_each(|job| job(&mut folder)));
-        Store {
+            .spawn(move || queue.into_iter().for_each(|job| job(&mut directory)));
+        StateDirectory {
             path,
             jobs,
             is_hung: Rc::default(),
@@ -52,15 +52,15 @@ impl Store {
 
     /// The member's last answer and the signals of these keys.
     pub async fn read(&self, keys: Vec<RecordKey>) -> Memory {
-        let memory = self.call(move |folder| folder.read(keys)).await;
+        let memory = self.call(move |directory| directory.read(keys)).await;
         memory.unwrap_or_else(|| self.unread())
     }
 
     /// The same, with every other signal that a scan of the directory finds.
     pub async fn read_all(&self, mut keys: Vec<RecordKey>) -> Memory {
-        let call = self.call(move |folder| {
-            keys.extend(folder.list_keys());
-            folder.read(keys)
+        let call = self.call(move |directory| {
+            keys.extend(directory.list_keys());
+            directory.read(keys)
         });
         call.await.unwrap_or_else(|| self.unread())
     }
@@ -70,7 +70,7 @@ impl Store {
         &self,
         name: &'static str,
     ) -> (Option<T>, Vec<String>) {
-        let found = self.call(move |folder| folder.load(name)).await;
+        let found = self.call(move |directory| directory.load(name)).await;
         found.unwrap_or_else(|| (None, vec![self.no_answer()]))
     }
 
@@ -89,7 +89,8 @@ impl Store {
         name: &'static str,
         content: Option<T>,
     ) -> impl Future<Output = Option<String>> + use<T> {
-        let call = self.call(move |folder| folder.put(name, content, "a restart will not find it"));
+        let call =
+            self.call(move |directory| directory.put(name, content, "a restart will not find it"));
         let no_answer = self.no_answer();
         async { call.await.unwrap_or(Some(no_answer)) }
     }
@@ -99,7 +100,7 @@ impl Store {
     pub async fn lock(&self) -> Option<String> {
         let began = Instant::now();
         loop {
-            match self.call(Folder::try_lock).await {
+            match self.call(StateFiles::try_lock).await {
                 Some(Ok(true)) => return None,
                 Some(Ok(false)) if began.elapsed() < LOCK_LIMIT => {
                     sleep(Duration::from_millis(20)).await
@@ -124,15 +125,15 @@ impl Store {
 
     pub fn unlock(&self) {
         // The job is queued at once, so there is no need to await it.
-        drop(self.call(Folder::unlock));
+        drop(self.call(StateFiles::unlock));
     }
 
     /// Gives a warning for each change that could not be made.
     pub fn apply(&self, changes: Vec<StateChange>) -> impl Future<Output = Vec<String>> + use<> {
-        let call = self.call(|folder| {
+        let call = self.call(|directory| {
             changes
                 .into_iter()
-                .filter_map(|change| folder.apply(change))
+                .filter_map(|change| directory.apply(change))
                 .collect()
         });
         let no_answer = self.no_answer();
@@ -141,13 +142,13 @@ impl Store {
 
     /// The failure of user data that was last noted, of whatever instance, and warnings.
     pub async fn user_data_failure(&self) -> (Option<UserDataFailure>, Vec<String>) {
-        let found = self.call(|folder| folder.user_data_failure()).await;
+        let found = self.call(|directory| directory.user_data_failure()).await;
         found.unwrap_or_else(|| (None, vec![self.no_answer()]))
     }
 
     /// Returns a warning if the change could not be made.
     pub async fn set_user_data_failure(&self, failure: Option<UserDataFailure>) -> Option<String> {
-        let call = self.call(|folder| folder.set_user_data_failure(failure));
+        let call = self.call(|directory| directory.set_user_data_failure(failure));
         call.await.unwrap_or_else(|| Some(self.no_answer()))
     }
 
@@ -166,14 +167,14 @@ impl Store {
     }
 
     /// Queues the job at once. The result is `None` if it is not done in time.
-    fn call<T: Send + 'static, F: FnOnce(&mut Folder) -> T + Send + 'static>(
+    fn call<T: Send + 'static, F: FnOnce(&mut StateFiles) -> T + Send + 'static>(
         &self,
         job: F,
     ) -> impl Future<Output = Option<T>> + use<T, F> {
         let (sender, receiver) = oneshot::channel();
         let _ = self
             .jobs
-            .send(Box::new(move |folder| drop(sender.send(job(folder)))));
+            .send(Box::new(move |directory| drop(sender.send(job(directory)))));
         let is_hung = self.is_hung.clone();
         async move {
             let limit = if is_hung.get() {

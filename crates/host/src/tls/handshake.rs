@@ -11,7 +11,7 @@ use rustls::client::ResolvesClientCert;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::sign::CertifiedKey;
 
-use super::certificate::{Certificate, show_time};
+use super::certificate::{Certificate, format_time};
 use super::rejection::Rejection;
 
 const DAY: u64 = 86_400;
@@ -71,7 +71,7 @@ impl Handshake {
             None => "expired".into(),
         };
         if let Ok(mut warnings) = self.warnings.lock() {
-            warnings.insert(format!("{what} {when} at {}", show_time(end)));
+            warnings.insert(format!("{what} {when} at {}", format_time(end)));
         }
     }
 }

@@ -8,5 +8,5 @@ mod settings;
 mod verifier;
 
 pub use handshake::Handshake;
-pub use rejection::{Distrust, Rejection};
+pub use rejection::{CertificateProblem, Rejection};
 pub use settings::{Pem, ServerName, Tls, parse_server_name};

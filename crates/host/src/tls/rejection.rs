@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use base::text::cut;
+use base::text::truncate;
 use rustls::pki_types::{CertificateDer, UnixTime};
 use rustls::{CertificateError, Error};
 
-use super::certificate::{Certificate, algorithm_name, show_time};
+use super::certificate::{Certificate, algorithm_name, format_time};
 
 /// The sizes of RSA key that ring verifies.
 const RSA_BITS: std::ops::RangeInclusive<usize> = 2048..=8192;
-const MOST_NAMES: usize = 12;
+const MAX_NAMES: usize = 12;
 
 /// The kind of cause, which decides the advice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Distrust {
+pub enum CertificateProblem {
     /// No trusted CA has signed it for this use.
     Issuer,
     /// It is for other names.
@@ -27,19 +27,19 @@ pub enum Distrust {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejection {
-    pub kind: Distrust,
+    pub kind: CertificateProblem,
     pub text: String,
 }
 
 impl Rejection {
-    fn new(kind: Distrust, cause: &str) -> Rejection {
+    fn new(kind: CertificateProblem, cause: &str) -> Rejection {
         let text = format!("the server's certificate was rejected: {cause}");
         Rejection { kind, text }
     }
 
     fn unsupported(algorithm: &str) -> Rejection {
         Rejection {
-            kind: Distrust::Algorithm,
+            kind: CertificateProblem::Algorithm,
             text: format!(
                 "cannot verify the server's certificate: cfn-ready does not support {algorithm}"
             ),
@@ -53,35 +53,36 @@ impl Rejection {
         issuers: &[&CertificateDer<'_>],
     ) -> Rejection {
         let Error::InvalidCertificate(error) = error else {
-            return Rejection::new(Distrust::Issuer, &error.to_string());
+            return Rejection::new(CertificateProblem::Issuer, &error.to_string());
         };
         let leaf = Certificate::parse(leaf);
-        let date = |time: &UnixTime| show_time(Duration::from_secs(time.as_secs()));
+        let date = |time: &UnixTime| format_time(Duration::from_secs(time.as_secs()));
         match error {
-            CertificateError::UnknownIssuer => {
-                Rejection::new(Distrust::Issuer, "it is not signed by a trusted CA")
-            }
+            CertificateError::UnknownIssuer => Rejection::new(
+                CertificateProblem::Issuer,
+                "it is not signed by a trusted CA",
+            ),
             CertificateError::BadSignature => match leaf.and_then(|leaf| odd_rsa(&leaf, issuers)) {
                 Some(key) => Rejection::unsupported(&format!("its CA's {key} key")),
                 None => Rejection::new(
-                    Distrust::Issuer,
+                    CertificateProblem::Issuer,
                     "it is signed by another CA with the trusted one's name",
                 ),
             },
             CertificateError::ExpiredContext { not_after, .. } => Rejection::new(
-                Distrust::Dates,
+                CertificateProblem::Dates,
                 &format!("it expired at {}", date(not_after)),
             ),
             CertificateError::NotValidYetContext { not_before, time } => {
                 let (start, now) = (date(not_before), date(time));
                 let cause =
                     format!("it is valid only from {start}, and this host's clock says {now}");
-                Rejection::new(Distrust::Dates, &cause)
+                Rejection::new(CertificateProblem::Dates, &cause)
             }
             CertificateError::NotValidForNameContext { expected, .. } => {
                 let names = list_names(&leaf.map(|leaf| leaf.names()).unwrap_or_default());
                 let cause = format!("it is not valid for name {}; {names}", expected.to_str());
-                Rejection::new(Distrust::Name, &cause)
+                Rejection::new(CertificateProblem::Name, &cause)
             }
             CertificateError::UnsupportedSignatureAlgorithmContext {
                 signature_algorithm_id,
@@ -104,21 +105,26 @@ impl Rejection {
                 } else {
                     "it is a CA's certificate, and not a server's"
                 };
-                Rejection::new(Distrust::Issuer, cause)
+                Rejection::new(CertificateProblem::Issuer, cause)
             }
-            CertificateError::Other(cause) => Rejection::new(Distrust::Issuer, &cause.to_string()),
-            other => Rejection::new(Distrust::Issuer, &other.to_string()),
+            CertificateError::Other(cause) => {
+                Rejection::new(CertificateProblem::Issuer, &cause.to_string())
+            }
+            other => Rejection::new(CertificateProblem::Issuer, &other.to_string()),
         }
     }
 
     /// For a handshake whose signature does not verify with the certificate's key.
     pub(super) fn of_signature(error: &Error, leaf: &CertificateDer<'_>) -> Rejection {
         let Some(leaf) = Certificate::parse(leaf) else {
-            return Rejection::new(Distrust::Issuer, &error.to_string());
+            return Rejection::new(CertificateProblem::Issuer, &error.to_string());
         };
         let is_forged = *error == Error::InvalidCertificate(CertificateError::BadSignature);
         if is_forged && !has_odd_rsa_key(&leaf) {
-            Rejection::new(Distrust::Issuer, "the server does not hold its key")
+            Rejection::new(
+                CertificateProblem::Issuer,
+                "the server does not hold its key",
+            )
         } else {
             Rejection::unsupported(&format!("its {} key", leaf.key_type()))
         }
@@ -152,8 +158,8 @@ fn odd_rsa(leaf: &Certificate<'_>, issuers: &[&CertificateDer<'_>]) -> Option<St
 fn list_names(names: &[String]) -> String {
     let shown: Vec<_> = names
         .iter()
-        .take(MOST_NAMES)
-        .map(|name| cut(name, 253))
+        .take(MAX_NAMES)
+        .map(|name| truncate(name, 253))
         .collect();
     match (shown.join(", "), names.len() - shown.len()) {
         _ if names.is_empty() => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use base::Secret;
-use base::text::cut;
+use base::text::truncate;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -49,7 +49,7 @@ pub struct Tls {
 /// A host name or an IP address, for `Tls::server_name`.
 pub fn parse_server_name(text: &str) -> Result<ServerName, String> {
     ServerName::try_from(text.to_owned()).map_err(|_| {
-        let text = cut(text, 80);
+        let text = truncate(text, 80);
         format!("`{text}` is not a host name or an IP address; leave out any scheme and port")
     })
 }

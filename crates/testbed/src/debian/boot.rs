@@ -8,7 +8,7 @@ use crate::{Agent, Scratch, eventually};
 
 /// Dropping it cuts the power.
 pub struct DebianBoot<'a> {
-    folder: &'a Scratch,
+    directory: &'a Scratch,
     console: &'a Console,
     /// How much the earlier boots wrote to the console.
     console_start: usize,
@@ -18,7 +18,7 @@ pub struct DebianBoot<'a> {
 impl<'a> DebianBoot<'a> {
     /// `variables` lead the programs that a test starts inside to the host's mock of AWS.
     pub(super) fn start(
-        folder: &'a Scratch,
+        directory: &'a Scratch,
         console: &'a Console,
         variables: &[(&'static str, String)],
     ) -> DebianBoot<'a> {
@@ -28,10 +28,10 @@ impl<'a> DebianBoot<'a> {
             .env("HOME", "/root")
             .envs(variables.to_vec());
         DebianBoot {
-            folder,
+            directory,
             console,
             console_start,
-            sandbox: Sandbox::start("debian-boot", folder, console, "bash", environment),
+            sandbox: Sandbox::start("debian-boot", directory, console, "bash", environment),
         }
     }
 
@@ -76,7 +76,7 @@ impl<'a> DebianBoot<'a> {
 impl Drop for DebianBoot<'_> {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let output = self.folder.read("disk/var/log/cloud-init-output.log");
+            let output = self.directory.read("disk/var/log/cloud-init-output.log");
             eprintln!("--- console\n{}\n--- cloud-init\n{output}", self.console());
         }
     }

@@ -35,7 +35,7 @@ const KEEP_BOOT_ID: &str =
 
 /// A host's disk, which does not have cfn-ready yet. Booting it again is a reboot.
 pub struct Debian {
-    folder: Scratch,
+    directory: Scratch,
     console: Console,
     /// What every unit and every shell on the host gets.
     variables: Vec<(&'static str, String)>,
@@ -47,14 +47,14 @@ impl Debian {
     pub fn new(release: Release, aws: &Aws) -> Debian {
         require_isolation();
         let host = Debian {
-            folder: Scratch::new(),
+            directory: Scratch::new(),
             console: Console::open(),
             variables: aws.variables().into(),
             _slot: Slot::take(),
         };
         let base = tool(&format!("debian-{release:?}/root").to_lowercase());
-        symlink(base, host.folder.path("base")).unwrap();
-        symlink(&host.console.path, host.folder.path("console")).unwrap();
+        symlink(base, host.directory.path("base")).unwrap();
+        symlink(&host.console.path, host.directory.path("console")).unwrap();
         let environment: String = (host.variables.iter())
             .map(|(name, value)| format!("DefaultEnvironment={name}={value}\n"))
             .collect();
@@ -84,13 +84,13 @@ impl Debian {
     }
 
     pub fn file_with_mode(&self, path: &str, content: impl AsRef<[u8]>, mode: u32) -> &Debian {
-        self.folder
+        self.directory
             .write_with_mode(&format!("files{path}"), content, mode);
         self
     }
 
     pub fn link(&self, path: &str, to: &str) -> &Debian {
-        let path = self.folder.path(&format!("files{path}"));
+        let path = self.directory.path(&format!("files{path}"));
         std::fs::create_dir_all(std::path::Path::new(&path).parent().unwrap()).unwrap();
         symlink(to, path).unwrap();
         self
@@ -121,7 +121,7 @@ impl Debian {
 
     /// The deb's files are in the image, with no unit enabled.
     pub fn with_package(&self) -> &Debian {
-        let files = self.folder.path("files");
+        let files = self.directory.path("files");
         output(
             Command::new("dpkg-deb")
                 .arg("--extract")
@@ -143,7 +143,7 @@ impl Debian {
 
     /// Returns as soon as systemd listens.
     pub fn power_on(&self) -> DebianBoot<'_> {
-        DebianBoot::start(&self.folder, &self.console, &self.variables)
+        DebianBoot::start(&self.directory, &self.console, &self.variables)
     }
 
     /// Returns once the boot is over, cloud-init included, whether or not it failed. The agent may still be waiting.
@@ -160,6 +160,6 @@ impl Debian {
 
     /// A file that the host has written outside `/run`, also while it is down. Empty if there is none.
     pub fn read(&self, path: &str) -> String {
-        self.folder.read(&format!("disk{path}"))
+        self.directory.read(&format!("disk{path}"))
     }
 }

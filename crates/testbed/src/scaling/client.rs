@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 
 use super::gateway::call;
-use super::group::{MOST_INSTANCES, ScalingGroup};
+use super::group::{MAX_INSTANCES, ScalingGroup};
 use crate::pause;
 
 const WRITE_LIMIT: Duration = Duration::from_millis(500);
@@ -32,7 +32,7 @@ pub struct Writes {
     /// How many different clusters acknowledged a write.
     pub clusters: usize,
     /// Between two acknowledged writes, or from the last one to the end.
-    pub longest_gap: Duration,
+    pub max_gap: Duration,
     pub ends_writable: bool,
 }
 
@@ -42,7 +42,7 @@ impl Client {
         let client = Client {
             log: Arc::default(),
         };
-        for host in 0..MOST_INSTANCES {
+        for host in 0..MAX_INSTANCES {
             let log = Arc::downgrade(&client.log);
             let writer = move || {
                 for number in 0.. {
@@ -90,7 +90,7 @@ impl Client {
             acknowledged: log.len(),
             lost: log.iter().filter(|w| !kept.contains(&*w.key)).count(),
             clusters: clusters.len(),
-            longest_gap: gaps.iter().copied().max().unwrap_or_default(),
+            max_gap: gaps.iter().copied().max().unwrap_or_default(),
             ends_writable: gaps.last().is_some_and(|gap| *gap <= 4 * WRITE_LIMIT),
         }
     }

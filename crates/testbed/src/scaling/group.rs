@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::gateway;
 use super::instance::{Instance, LaunchTemplate, Phase, TERMINATE_HOOK, Tooling};
 use crate::aws::GroupInstance;
-use crate::{Agent, Lan, PATIENCE, Ran, Running, pause};
+use crate::{Agent, Lan, Ran, Running, TIMEOUT, pause};
 
-pub(super) const MOST_INSTANCES: usize = 16;
+pub(super) const MAX_INSTANCES: usize = 16;
 /// How long an orderly shutdown takes before the power goes.
 const SHUTDOWN: Duration = Duration::from_secs(2);
 /// How long a terminate hook may outlast the deadline of `leave`.
@@ -50,7 +50,7 @@ impl ScalingGroup {
     /// Returns the new instance's number.
     pub fn launch(&mut self) -> usize {
         let number = self.instances.len();
-        assert!(number < MOST_INSTANCES, "too many launches");
+        assert!(number < MAX_INSTANCES, "too many launches");
         let host = self.lan.add_host(number);
         let template = self.template.clone();
         self.instances.push(Instance::new(number, host, template));
@@ -209,20 +209,20 @@ impl ScalingGroup {
 
     #[track_caller]
     pub fn run_until(&mut self, what: &str, holds: impl FnMut(&Self) -> bool) {
-        assert!(self.run_for(PATIENCE, holds), "never happened: {what}");
+        assert!(self.run_for(TIMEOUT, holds), "never happened: {what}");
     }
 
     /// Lets the group run until a process has ended.
     #[track_caller]
     pub fn wait_for(&mut self, mut process: Running) -> Ran {
-        self.run_for(PATIENCE, |_| process.has_ended());
+        self.run_for(TIMEOUT, |_| process.has_ended());
         process.wait_up_to(Duration::ZERO)
     }
 
     /// Lets the group run until a process has logged these words.
     #[track_caller]
     pub fn wait_for_log(&mut self, process: &mut Running, words: &str) {
-        self.run_for(PATIENCE, |_| {
+        self.run_for(TIMEOUT, |_| {
             process.has_ended() || process.log().contains(words)
         });
         assert!(

@@ -61,7 +61,7 @@ impl LaunchTemplate {
         if self.pki.is_some() { "https" } else { "http" }
     }
 
-    /// The folder of `etcd` and `etcdctl`.
+    /// The directory of `etcd` and `etcdctl`.
     pub fn programs(&self) -> PathBuf {
         let chosen = std::env::var("CFN_READY_ETCD").unwrap_or("3.4".into());
         tool(&format!("etcd-{}/usr/bin", self.release.unwrap_or(&chosen)))

@@ -190,7 +190,8 @@ fn certificates(options: &EtcdOptions, locate: &dyn Fn(&str) -> PathBuf) -> Tls 
 
 fn read_yaml(path: &Path) -> Result<Node, DiscoveryError> {
     let name = path.display().to_string();
-    let text = files::read_text(path, yaml::LARGEST).map_err(|error| cannot_read(&name, &error))?;
+    let text =
+        files::read_text(path, yaml::MAX_BYTES).map_err(|error| cannot_read(&name, &error))?;
     let cause = match yaml::parse(&text) {
         Ok(root) if root.entries().is_empty() => "it is not a YAML mapping".into(),
         Ok(root) => return Ok(root),

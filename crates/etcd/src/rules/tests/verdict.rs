@@ -1,5 +1,5 @@
 use base::State::{Broken, Pending, Ready, Unknown};
-use base::Steadiness;
+use base::WindowStart;
 
 use super::*;
 use crate::client::{Login, Password};
@@ -436,8 +436,8 @@ fn there_is_a_table_only_where_every_member_was_asked() {
 #[test]
 fn a_new_term_starts_the_window_again() {
     assert_eq!(
-        Poll::of(3).at(MEMBER).steadiness,
-        Steadiness::Observed { epoch: 3 }
+        Poll::of(3).at(MEMBER).window_start,
+        WindowStart::Observed { epoch: 3 }
     );
     let behind_grpc_proxy = Poll::of(1).list(1, |list| list.member = 0);
     assert_eq!(behind_grpc_proxy.assessment().term(), 3);

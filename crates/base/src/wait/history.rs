@@ -1,16 +1,16 @@
-//! The history of one check: its last look and its stability window. Pure.
+//! The history of one check: its last poll and its stability window. Pure.
 
 use std::time::Duration;
 
-use crate::duration::show;
-use crate::{Finality, Finding, State, Steadiness};
+use crate::duration::format_duration;
+use crate::{Finding, Permanence, State, WindowStart};
 
-/// What a look saw. Times are on the wait's clock.
+/// What a poll saw. Times are on the wait's clock.
 #[derive(Clone, Debug)]
-pub struct Look<T> {
+pub struct PollResult<T> {
     pub began: Duration,
     pub ended: Duration,
-    pub saw: T,
+    pub finding: T,
 }
 
 /// A line for the log, when a check's state or its cause has changed.
@@ -32,40 +32,40 @@ pub struct Window {
     /// When the check turned ready. A window that opened by the deadline may finish after it.
     pub opened: Duration,
     pub length: Duration,
-    /// A look that begins at this time or later completes it.
+    /// A poll that begins at this time or later completes it.
     pub ends: Duration,
-    /// When the look that completed it began.
+    /// When the poll that completed it began.
     pub completed: Option<Duration>,
 }
 
 /// What the decision knows about one check.
-pub struct Track {
+pub struct CheckHistory {
     pub name: String,
     pub advisory: bool,
-    pub last: Option<Look<Finding>>,
+    pub last: Option<PollResult<Finding>>,
     /// When the present state was first seen.
     pub since: Duration,
     pub window: Option<Window>,
-    /// When the look that is under way began.
-    pub looking_since: Option<Duration>,
-    /// The current look has run for too long, and counts as not ready until it ends.
+    /// When the poll that is under way began.
+    pub polling_since: Option<Duration>,
+    /// The current poll has run for too long, and counts as not ready until it ends.
     pub is_overdue: bool,
-    /// After a gap, the window starts again with the first look that begins at this time or later.
+    /// After a gap, the window starts again with the first poll that begins at this time or later.
     restarts_from: Option<Duration>,
     /// The state and the cause that the log shows.
     logged: Option<(State, String)>,
 }
 
-impl Track {
-    /// The first look is under way from `start` on.
-    pub fn new(name: String, advisory: bool, start: Duration) -> Track {
-        Track {
+impl CheckHistory {
+    /// The first poll is under way from `start` on.
+    pub fn new(name: String, advisory: bool, start: Duration) -> CheckHistory {
+        CheckHistory {
             name,
             advisory,
             last: None,
             since: start,
             window: None,
-            looking_since: Some(start),
+            polling_since: Some(start),
             is_overdue: false,
             restarts_from: None,
             logged: None,
@@ -73,15 +73,15 @@ impl Track {
     }
 
     pub fn finding(&self) -> Option<&Finding> {
-        self.last.as_ref().map(|look| &look.saw)
+        self.last.as_ref().map(|poll| &poll.finding)
     }
 
-    pub fn has_finality(&self, finality: Finality) -> bool {
+    pub fn has_permanence(&self, permanence: Permanence) -> bool {
         self.finding()
-            .is_some_and(|finding| finding.finality == finality)
+            .is_some_and(|finding| finding.permanence == permanence)
     }
 
-    /// When the look that completed the window began, if the window has passed.
+    /// When the poll that completed the window began, if the window has passed.
     pub fn completed(&self) -> Option<Duration> {
         self.window?.completed
     }
@@ -92,73 +92,73 @@ impl Track {
             .filter(|window| window.completed.is_none() && !self.advisory)
     }
 
-    /// Whether its finding rests on a look that began at `moment` or later.
+    /// Whether its finding rests on a poll that began at `moment` or later.
     pub fn was_seen_since(&self, moment: Duration) -> bool {
-        self.is_overdue || self.last.as_ref().is_some_and(|look| look.began >= moment)
+        self.is_overdue || self.last.as_ref().is_some_and(|poll| poll.began >= moment)
     }
 
-    pub fn observe(&mut self, look: Look<Finding>, stable_for: Duration) {
-        // A look that spans a gap may have failed only because its time limit ran on.
+    pub fn observe(&mut self, poll: PollResult<Finding>, stable_for: Duration) {
+        // A poll that spans a gap may have failed only because its time limit ran on.
         let spans_gap = self
             .restarts_from
-            .is_some_and(|gap_ended| look.began < gap_ended);
-        if spans_gap && self.window.is_some() && !look.saw.is_ready() {
-            self.looking_since = None;
+            .is_some_and(|gap_ended| poll.began < gap_ended);
+        if spans_gap && self.window.is_some() && !poll.finding.is_ready() {
+            self.polling_since = None;
             return;
         }
         if self
             .finding()
-            .is_none_or(|last| last.state != look.saw.state)
+            .is_none_or(|last| last.state != poll.finding.state)
         {
-            self.since = look.ended;
+            self.since = poll.ended;
         }
-        self.window = look
-            .saw
+        self.window = poll
+            .finding
             .is_ready()
-            .then(|| self.window_after(&look, stable_for));
+            .then(|| self.window_after(&poll, stable_for));
         if self
             .restarts_from
-            .is_some_and(|gap_ended| look.began >= gap_ended)
+            .is_some_and(|gap_ended| poll.began >= gap_ended)
         {
             self.restarts_from = None;
         }
-        (self.last, self.looking_since, self.is_overdue) = (Some(look), None, false);
+        (self.last, self.polling_since, self.is_overdue) = (Some(poll), None, false);
     }
 
-    /// Counts the look that is under way as not ready.
+    /// Counts the poll that is under way as not ready.
     pub fn mark_overdue(&mut self, now: Duration) {
-        let running = now.saturating_sub(self.looking_since.unwrap_or(now));
+        let running = now.saturating_sub(self.polling_since.unwrap_or(now));
         let mut finding = Finding::pending(format!(
             "no result by the deadline: the check has been running for {}",
-            show(running)
+            format_duration(running)
         ));
         if let Some(last) = self.finding().filter(|last| !last.is_ready()) {
             // The last finding explains more than "no result" does, so it is kept.
             finding = Finding {
-                finality: Finality::Open,
+                permanence: Permanence::Temporary,
                 ..last.clone()
             };
         }
-        let looking_since = self.looking_since;
+        let polling_since = self.polling_since;
         self.observe(
-            Look {
+            PollResult {
                 began: now,
                 ended: now,
-                saw: finding,
+                finding,
             },
             Duration::ZERO,
         );
-        (self.looking_since, self.is_overdue) = (looking_since, true);
+        (self.polling_since, self.is_overdue) = (polling_since, true);
     }
 
     /// Restarts the window after a gap that ended at `now`. A window that rests on a unit's own
     /// timestamps goes on, since those would show a restart during the gap.
     pub fn note_gap(&mut self, now: Duration) {
-        self.looking_since = self.looking_since.map(|_| now);
+        self.polling_since = self.polling_since.map(|_| now);
         (self.is_overdue, self.restarts_from) = (false, Some(now));
         let is_observed = matches!(
-            self.finding().map(|last| last.steadiness),
-            Some(Steadiness::Observed { .. })
+            self.finding().map(|last| last.window_start),
+            Some(WindowStart::Observed { .. })
         );
         if let Some(window) = self
             .window
@@ -169,8 +169,8 @@ impl Track {
         }
     }
 
-    /// Starts, continues or completes the window after a look that found the check ready.
-    fn window_after(&self, look: &Look<Finding>, stable_for: Duration) -> Window {
+    /// Starts, continues or completes the window after a poll that found the check ready.
+    fn window_after(&self, poll: &PollResult<Finding>, stable_for: Duration) -> Window {
         let new = |opened, length, ends| Window {
             opened,
             length,
@@ -179,36 +179,36 @@ impl Track {
         };
         let is_same_epoch = self
             .finding()
-            .is_some_and(|last| last.steadiness == look.saw.steadiness);
-        let mut window = match (look.saw.steadiness, self.window) {
-            (Steadiness::Settled, _) => new(Duration::ZERO, Duration::ZERO, Duration::ZERO),
-            (Steadiness::Aged { age, at_least }, _) => {
+            .is_some_and(|last| last.window_start == poll.finding.window_start);
+        let mut window = match (poll.finding.window_start, self.window) {
+            (WindowStart::Settled, _) => new(Duration::ZERO, Duration::ZERO, Duration::ZERO),
+            (WindowStart::Aged { age, at_least }, _) => {
                 let length = stable_for.max(at_least);
                 new(
-                    look.began.saturating_sub(age),
+                    poll.began.saturating_sub(age),
                     length,
-                    (look.began + length).saturating_sub(age),
+                    (poll.began + length).saturating_sub(age),
                 )
             }
-            (Steadiness::Observed { .. }, _) if stable_for.is_zero() => {
-                new(look.began, stable_for, look.began)
+            (WindowStart::Observed { .. }, _) if stable_for.is_zero() => {
+                new(poll.began, stable_for, poll.began)
             }
-            (Steadiness::Observed { .. }, Some(running)) if is_same_epoch => running,
-            (Steadiness::Observed { .. }, _) => {
-                new(look.began, stable_for, look.ended + stable_for)
+            (WindowStart::Observed { .. }, Some(running)) if is_same_epoch => running,
+            (WindowStart::Observed { .. }, _) => {
+                new(poll.began, stable_for, poll.ended + stable_for)
             }
         };
-        let is_observed = matches!(look.saw.steadiness, Steadiness::Observed { .. });
+        let is_observed = matches!(poll.finding.window_start, WindowStart::Observed { .. });
         if self.restarts_from.is_some() && is_observed && !window.length.is_zero() {
-            window.ends = look.ended + window.length;
+            window.ends = poll.ended + window.length;
         }
         window.completed =
-            (look.began >= window.ends).then(|| self.completed().unwrap_or(look.began));
+            (poll.began >= window.ends).then(|| self.completed().unwrap_or(poll.began));
         window
     }
 
     /// The check as a report shows it. One whose window is still running is pending.
-    pub fn standing(&self, now: Duration) -> Finding {
+    pub fn result(&self, now: Duration) -> Finding {
         let Some(mut finding) = self.finding().cloned() else {
             return Finding::unknown("no answer yet");
         };
@@ -216,7 +216,11 @@ impl Track {
             let steady = window
                 .length
                 .saturating_sub(window.ends.saturating_sub(now));
-            let progress = format!("; steady for {} of {}", show(steady), show(window.length));
+            let progress = format!(
+                "; steady for {} of {}",
+                format_duration(steady),
+                format_duration(window.length)
+            );
             finding.state = State::Pending;
             finding.reason.push_str(&progress);
             if let Some(line) = &mut finding.public_line {
@@ -235,7 +239,7 @@ impl Track {
                 State::Pending,
                 format!(
                     "; it must stay so for {} more",
-                    show(window.ends.saturating_sub(now))
+                    format_duration(window.ends.saturating_sub(now))
                 ),
             ),
             None => (finding.state, String::new()),

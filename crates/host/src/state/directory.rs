@@ -18,11 +18,11 @@ use std::time::SystemTime;
 
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
-use base::text::cut;
+use base::text::truncate;
 use base::versioned::{self, DecodeError};
 use base::{
-    DamagedRecord, MemberAnswer, Memory, Progress, Record, RecordKey, Slot, StateChange, Status,
-    StoredSignal, UserDataFailure,
+    DamagedRecord, MemberAnswer, Memory, Record, RecordKey, RecordKind, RecordOutcome, StateChange,
+    Status, StoredSignal, UserDataFailure,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -35,7 +35,7 @@ const MEMBER_FILE: &str = "etcd-member.json";
 const USER_DATA_FILE: &str = "user-data.json";
 const FILE_LIMIT: usize = 64 * 1024;
 /// How many entries of the directory a scan looks at.
-const MOST_SCANNED: usize = 1024;
+const MAX_SCANNED: usize = 1024;
 
 /// A record, and when it was written.
 #[derive(Serialize, Deserialize)]
@@ -53,20 +53,20 @@ struct MemberFile {
     answer: MemberAnswer,
 }
 
-pub(super) struct Folder {
+pub(super) struct StateFiles {
     path: PathBuf,
     fallback: PathBuf,
     /// The directory itself, while this process holds its lock.
     lock: Option<File>,
 }
 
-impl Folder {
-    pub fn new(path: PathBuf) -> Folder {
+impl StateFiles {
+    pub fn new(path: PathBuf) -> StateFiles {
         let absolute = std::path::absolute(&path).unwrap_or(path.clone());
         let names = absolute
             .components()
             .filter(|part| matches!(part, Component::Normal(_)));
-        Folder {
+        StateFiles {
             fallback: Path::new(RUN_DIRECTORY).join(names.collect::<PathBuf>()),
             path,
             lock: None,
@@ -77,9 +77,9 @@ impl Folder {
     pub fn try_lock(&mut self) -> io::Result<bool> {
         self.unlock();
         let open = |path| fs::create_dir_all(path).and_then(|()| File::open(path));
-        let folder = open(&self.path).or_else(|error| open(&self.fallback).or(Err(error)))?;
-        match folder.try_lock() {
-            Ok(()) => self.lock = Some(folder),
+        let directory = open(&self.path).or_else(|error| open(&self.fallback).or(Err(error)))?;
+        match directory.try_lock() {
+            Ok(()) => self.lock = Some(directory),
             Err(TryLockError::WouldBlock) => {}
             Err(TryLockError::Error(error)) => return Err(error),
         }
@@ -99,13 +99,13 @@ impl Folder {
             boot: boot.ok().map(|id| id.trim().into()),
             ..Memory::default()
         };
-        for (key, slot) in keys
+        for (key, kind) in keys
             .iter()
-            .flat_map(|key| [(key, Slot::Answer), (key, Slot::Attempt)])
+            .flat_map(|key| [(key, RecordKind::Answer), (key, RecordKind::Attempt)])
         {
-            let path = self.find(&signal_name(key, slot));
+            let path = self.find(&signal_name(key, kind));
             let found = match open::<Record>(&path, &mut memory.warnings) {
-                Some(Ok(file)) => Some((file.content, cut(&file.time, 40))),
+                Some(Ok(file)) => Some((file.content, truncate(&file.time, 40))),
                 Some(Err(DecodeError::LaterFormat { fields, .. })) => {
                     record_of_later_format(&fields).map(|record| (record, "an unknown time".into()))
                 }
@@ -116,12 +116,12 @@ impl Folder {
             match found {
                 Some((record, time)) => memory.signals.push(StoredSignal {
                     key,
-                    slot,
+                    kind,
                     record,
                     time,
                     path,
                 }),
-                None => memory.damaged.push(DamagedRecord { key, slot, path }),
+                None => memory.damaged.push(DamagedRecord { key, kind, path }),
             }
         }
         if let Some(Ok(file)) = open::<MemberFile>(&self.find(MEMBER_FILE), &mut memory.warnings) {
@@ -133,10 +133,10 @@ impl Folder {
     /// Returns a warning if the change could not be made.
     pub fn apply(&self, change: StateChange) -> Option<String> {
         match change {
-            StateChange::Signal { key, slot, record } => {
-                let name = signal_name(&key, slot);
+            StateChange::Signal { key, kind, record } => {
+                let name = signal_name(&key, kind);
                 let is_failure = record.as_ref().is_some_and(|record| {
-                    record.status == Status::Failure && record.outcome != Progress::NotWaiting
+                    record.status == Status::Failure && record.outcome != RecordOutcome::NotWaiting
                 });
                 let warning = self.put(&name, record, "the next run may signal again")?;
                 if is_failure {
@@ -255,7 +255,7 @@ impl Folder {
             .into_iter()
             .filter_map(|directory| fs::read_dir(directory).ok())
             .flatten()
-            .take(MOST_SCANNED)
+            .take(MAX_SCANNED)
             .flatten()
             .filter_map(key_of)
             .collect()
@@ -268,10 +268,10 @@ fn timestamp() -> String {
     now.fmt(Format::DateTime).unwrap_or_default()
 }
 
-fn signal_name(key: &RecordKey, slot: Slot) -> String {
-    match slot {
-        Slot::Answer => format!("{}.json", key.0),
-        Slot::Attempt => format!("{}.attempt.json", key.0),
+fn signal_name(key: &RecordKey, kind: RecordKind) -> String {
+    match kind {
+        RecordKind::Answer => format!("{}.json", key.0),
+        RecordKind::Attempt => format!("{}.attempt.json", key.0),
     }
 }
 
@@ -319,7 +319,7 @@ fn record_of_later_format(fields: &serde_json::Value) -> Option<Record> {
         instance: field("instance").map(str::to_owned),
         target: field("target").unwrap_or_default().into(),
         status: field("status").and_then(Status::parse)?,
-        outcome: Progress::Accepted,
+        outcome: RecordOutcome::Accepted,
         terminates: false,
         boot: None,
     })

@@ -7,29 +7,29 @@ use base::explanation::{
 
 use super::console::{ConsoleLog, is_failure_tag};
 use super::events::{
-    Operation, RootFailure, STACK, Search, Signals, is_cancellation, is_consequence, is_own,
+    EventSearch, Operation, RootFailure, STACK, Signals, is_cancellation, is_consequence, is_own,
     points_to_nested_stack,
 };
 use super::sources::{CONSOLE, Sources};
 
 /// Of one resource. A fleet's instances mostly fail for the same reason.
-const MOST_INSTANCES: usize = 10;
-const MOST_LAUNCH_ERRORS: usize = 5;
+const MAX_INSTANCES: usize = 10;
+const MAX_LAUNCH_ERRORS: usize = 5;
 /// How deep stacks may nest.
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 /// Says why the stack's last failed operation failed. `failure_tag` is the key that `run` was
 /// given. Without it, a tag is recognised by its value.
 pub(crate) async fn explain(api: &Api, stack: &str, failure_tag: Option<&str>) -> Explanation {
-    let mut inquiry = Inquiry {
+    let mut investigation = Investigation {
         sources: Sources::new(api),
         failure_tag,
         failures: Vec::new(),
     };
-    let (status, search) = inquiry.sources.search(stack, None).await;
+    let (status, search) = investigation.sources.search(stack, None).await;
     let mut failed_operation = None;
-    if let Search::Failed(operation) = search {
-        inquiry.follow(&operation, 0, false).await;
+    if let EventSearch::Failed(operation) = search {
+        investigation.follow(&operation, 0, false).await;
         let (kind, started) = operation.start();
         failed_operation = Some(FailedOperation {
             kind,
@@ -41,18 +41,18 @@ pub(crate) async fn explain(api: &Api, stack: &str, failure_tag: Option<&str>) -
         stack: stack.into(),
         status,
         operation: failed_operation,
-        failures: inquiry.failures,
-        gaps: inquiry.sources.gaps,
+        failures: investigation.failures,
+        gaps: investigation.sources.gaps,
     }
 }
 
-struct Inquiry<'a> {
+struct Investigation<'a> {
     sources: Sources<'a>,
     failure_tag: Option<&'a str>,
     failures: Vec<ResourceFailure>,
 }
 
-impl Inquiry<'_> {
+impl Investigation<'_> {
     /// A nested stack's operation spans its parent's rollback too, so only the failures of the
     /// direction in which the parent failed are followed.
     async fn follow(&mut self, operation: &Operation, depth: usize, parent_rolls_back: bool) {
@@ -64,12 +64,12 @@ impl Inquiry<'_> {
             let is_nested = event.resource_type == STACK
                 && !is_own(event)
                 && event.physical_resource_id.starts_with("arn:");
-            if is_nested && depth < DEEPEST && points_to_nested_stack(event) {
+            if is_nested && depth < MAX_DEPTH && points_to_nested_stack(event) {
                 let search = self
                     .sources
                     .search(&event.physical_resource_id, Some(event.timestamp));
                 // A failure from before the parent's operation began belongs to an earlier deploy.
-                if let (_, Search::Failed(nested)) = search.await
+                if let (_, EventSearch::Failed(nested)) = search.await
                     && nested.start().1 >= operation.start().1
                 {
                     Box::pin(self.follow(&nested, depth + 1, root.during_rollback)).await;
@@ -119,8 +119,8 @@ impl Inquiry<'_> {
             self.add_silent_instances(root, &signals, &mut failure)
                 .await;
         }
-        failure.instances_omitted = failure.instances.len().saturating_sub(MOST_INSTANCES);
-        failure.instances.truncate(MOST_INSTANCES);
+        failure.instances_omitted = failure.instances.len().saturating_sub(MAX_INSTANCES);
+        failure.instances.truncate(MAX_INSTANCES);
         for instance in &mut failure.instances {
             // A signal's id need not be an instance's.
             if instance.id.starts_with("i-") {
@@ -162,7 +162,7 @@ impl Inquiry<'_> {
                         error.map(|error| Cause::new(CauseSource::ScalingActivity, error)),
                     ),
                     (None, Some(error))
-                        if errors.len() < MOST_LAUNCH_ERRORS
+                        if errors.len() < MAX_LAUNCH_ERRORS
                             && !errors.iter().any(|known| known == error) =>
                     {
                         errors.push(error.into())
@@ -205,7 +205,7 @@ impl Inquiry<'_> {
         let found = if instance.sent_failure {
             log.cloud_init_error()
         } else {
-            log.last_words().or_else(|| log.cloud_init_error())
+            log.final_cause().or_else(|| log.cloud_init_error())
         };
         if found.is_none() {
             let reason = format!(

@@ -1,10 +1,10 @@
-//! The first look at many units, in as few calls as their verdicts allow.
+//! The first poll of many units, in as few calls as their verdicts allow.
 //!
 //! The time goes on the bus, by the call: one for a single property costs a third of one for the
 //! `Unit` interface, and a tenth of one for a whole service. So one listing gives every state, and a
 //! healthy service is then asked only for what could still change its verdict.
 //!
-//! Later looks read in full, because a restart is measured against the earlier look's timestamps.
+//! Later polls read in full, because a restart is measured against the earlier poll's timestamps.
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::facts::{Unit, Units};
 use super::name::{kind, object_path};
-use super::systemd::{Listing, MOST_UNITS, SERVICE, Systemd, UNIT};
+use super::systemd::{Listing, MAX_UNITS, SERVICE, Systemd, UNIT};
 
 /// With fewer units, reading each in full costs little more than listing all of a host's.
 const MANY_UNITS: usize = 50;
@@ -45,7 +45,7 @@ impl Systemd {
     /// since the verdict on any other match may rest on details of these.
     pub(super) async fn all_if_healthy(&self, matches: &[ListedUnit]) -> Result<Units, BusError> {
         let mut units = Units::new();
-        if !(MANY_UNITS..=MOST_UNITS).contains(&matches.len()) || !matches.iter().all(looks_healthy)
+        if !(MANY_UNITS..=MAX_UNITS).contains(&matches.len()) || !matches.iter().all(looks_healthy)
         {
             return Ok(units);
         }
@@ -90,7 +90,7 @@ impl Systemd {
             }
         } else {
             // These are read after the state, so a restart in between can only delay a yes.
-            if !self.is_single_look {
+            if !self.is_single_poll {
                 let Ok(micros) = u64::try_from(get(UNIT, "ActiveEnterTimestampMonotonic").await?)
                 else {
                     return Ok(None);

@@ -13,7 +13,7 @@ use super::settings::Settings;
 use super::table::Table;
 
 /// How many lines of a table with a syntax error are tried one by one.
-const MOST_SINGLE_LINES: usize = 200;
+const MAX_SINGLE_LINES: usize = 200;
 
 /// A file that could not be read may say anything.
 pub fn of_unreadable_file() -> Settings {
@@ -37,7 +37,7 @@ pub fn of_broken_text(path: &Arc<Path>, text: &str, parsed: Parsed) -> Settings 
         .lines()
         .enumerate()
         .filter(|(_, line)| line.trim_start().starts_with("dry-run"));
-    for (lines_before, line) in dry_runs.take(MOST_SINGLE_LINES) {
+    for (lines_before, line) in dry_runs.take(MAX_SINGLE_LINES) {
         let single = file::parse(path, &format!("[signal]\n{line}"), lines_before);
         replace_values(&mut kept.signal, &single.settings.signal);
     }
@@ -101,7 +101,7 @@ fn reparse(
     replace_values(table, pick(&mut own.settings));
     if own.has_syntax_error {
         let own_lines = lines.iter().enumerate().filter(|(_, l)| l.table == name);
-        for (lines_before, line) in own_lines.take(MOST_SINGLE_LINES) {
+        for (lines_before, line) in own_lines.take(MAX_SINGLE_LINES) {
             let mut single = file::parse(path, &format!("[{name}]\n{}", line.text), lines_before);
             if single.errors.is_empty() {
                 replace_values(table, pick(&mut single.settings));
@@ -113,9 +113,9 @@ fn reparse(
 
 /// Replaces the values of each key that `better` has.
 fn replace_values(table: &mut dyn Table, better: &dyn Table) {
-    for (slot, better) in table.slots_mut().into_iter().zip(better.slots()) {
+    for (raw, better) in table.raw_fields_mut().into_iter().zip(better.raw_fields()) {
         if !better.entries.is_empty() {
-            slot.entries.clone_from(&better.entries);
+            raw.entries.clone_from(&better.entries);
         }
     }
 }
