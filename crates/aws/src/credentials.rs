@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use aws_config::Region;
 use aws_config::ecs::EcsCredentialsProvider;
 use aws_config::environment::EnvironmentVariableCredentialsProvider;
-use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::meta::region::ProvideRegion;
 use aws_config::profile::{
     self, ProfileFileCredentialsProvider, ProfileFileLoadError, ProfileFileRegionProvider,
@@ -106,44 +105,57 @@ pub(super) async fn require_profile(settings: &AwsSettings) -> Result<(), AwsErr
     }
 }
 
-/// The SDK's providers in the SDK's order. The last, the instance's role, goes through our own
-/// metadata client, which has its token already.
+/// The SDK's providers in the SDK's order. Each is built only where it is configured, since
+/// building them all takes a third of a signal's time.
+async fn from_sdk(settings: &AwsSettings, region: &str) -> Result<Credentials, CredentialsError> {
+    let config =
+        || provider_config(&settings.route).with_region(Some(Region::new(region.to_owned())));
+    let profile = || ProfileFileCredentialsProvider::builder().configure(&config());
+    let is_absent =
+        |result: &Result<_, _>| matches!(result, Err(CredentialsError::CredentialsNotLoaded(_)));
+    let mut result = match &settings.profile {
+        // As in the aws CLI, a profile that a flag names rules out the keys in the variables.
+        Some(name) => {
+            profile()
+                .profile_name(name)
+                .build()
+                .provide_credentials()
+                .await
+        }
+        None => {
+            EnvironmentVariableCredentialsProvider::new()
+                .provide_credentials()
+                .await
+        }
+    };
+    if settings.profile.is_none() {
+        if is_absent(&result) && has_profile_files().await {
+            result = profile().build().provide_credentials().await;
+        }
+        if is_absent(&result) && variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
+            let provider = WebIdentityTokenCredentialsProvider::builder().configure(&config());
+            result = provider.build().provide_credentials().await;
+        }
+    }
+    let container = variable("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI")
+        .or_else(|| variable("AWS_CONTAINER_CREDENTIALS_FULL_URI"));
+    if is_absent(&result) && container.is_some() {
+        let provider = EcsCredentialsProvider::builder().configure(&config());
+        result = provider.build().provide_credentials().await;
+    }
+    result
+}
+
+/// The standard chain. Its last provider, the instance's role, goes through our own metadata
+/// client, which has its token already.
 pub(super) async fn from_chain(
     settings: &AwsSettings,
     region: &str,
     metadata: &Metadata,
 ) -> Result<Credentials, AwsError> {
-    let config = provider_config(&settings.route).with_region(Some(Region::new(region.to_owned())));
-    let profile = ProfileFileCredentialsProvider::builder().configure(&config);
-    let chain = match &settings.profile {
-        // As in the aws CLI, a profile that a flag names rules out the keys in the variables.
-        Some(name) => {
-            CredentialsProviderChain::first_try("Profile", profile.profile_name(name).build())
-        }
-        None => {
-            let mut chain = CredentialsProviderChain::first_try(
-                "Environment",
-                EnvironmentVariableCredentialsProvider::new(),
-            );
-            if has_profile_files().await {
-                chain = chain.or_else("Profile", profile.build());
-            }
-            // Building this provider builds a client for STS, which takes a fifth of a signal's time.
-            if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_some() {
-                let web_identity =
-                    WebIdentityTokenCredentialsProvider::builder().configure(&config);
-                chain = chain.or_else("WebIdentity", web_identity.build());
-            }
-            chain
-        }
-    };
-    let chain = chain.or_else(
-        "Container",
-        EcsCredentialsProvider::builder().configure(&config).build(),
-    );
     let mut may_pass = false;
     // Deeper causes may quote a profile's line or a helper's output, which can hold a key.
-    let cause = match tokio::time::timeout(REQUEST_LIMIT, chain.provide_credentials()).await {
+    let cause = match tokio::time::timeout(REQUEST_LIMIT, from_sdk(settings, region)).await {
         Ok(Ok(keys)) => return Ok(keys),
         Ok(Err(CredentialsError::CredentialsNotLoaded(_))) => match metadata
             .instance_credentials()
