@@ -1,6 +1,6 @@
-# The configuration file of a member with client certificates. The tests fill in {folder}.
+# The configuration file of a member with client certificates. The tests fill in {directory}.
 name: 'from-file'
-data-dir: {folder}/data
+data-dir: {directory}/data
 snapshot-count: 10000
 listen-peer-urls: http://127.0.0.1:2380
 listen-client-urls: https://127.0.0.1:2479
@@ -9,10 +9,10 @@ discovery:
 proxy: 'off'
 
 client-transport-security:
-  cert-file: {folder}/server.crt
-  key-file: {folder}/server.key
+  cert-file: {directory}/server.crt
+  key-file: {directory}/server.key
   client-cert-auth: true
-  trusted-ca-file: {folder}/ca.crt
+  trusted-ca-file: {directory}/ca.crt
   auto-tls: false
 
 peer-transport-security:
