@@ -76,6 +76,17 @@ pub fn with_report(request: &CommandLine, report: &Report, code: u8) -> u8 {
     )
 }
 
+/// Tries whether `--output` can be written, for a command that must not act without its report.
+pub fn try_output(request: &CommandLine) -> Result<(), u8> {
+    if request.output.is_none() {
+        return Ok(());
+    }
+    match with_text(request, "", YES) {
+        YES => Ok(()),
+        code => Err(code),
+    }
+}
+
 /// Writes the text to stdout or to `--output`. Returns `code`, unless the file cannot be written.
 pub fn with_text(request: &CommandLine, text: &str, code: u8) -> u8 {
     let Some(path) = &request.output else {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use base::{CheckReport, Verdict};
-use etcd::leave::watch;
+use etcd::leave::{answer_at_shutdown, watch};
 use tracing::level_filters::LevelFilter;
 
 use super::check_log::CheckLog;
@@ -25,14 +25,21 @@ pub async fn main(request: &CommandLine) -> u8 {
     warnings.iter().for_each(|w| tracing::warn!("{w}"));
     let mut check_log = CheckLog::new(plan.timing.timeout);
     let show = &mut |checks: &[CheckReport]| check_log.show(checks);
-    let watching = watch(spec, Rc::new(aws_for(&plan)), show);
+    let aws = Rc::new(aws_for(&plan));
+    let watching = watch(spec, aws.clone(), show);
     let report = match interrupt.or(watching).await {
         Some(Ok(report)) => report,
         Some(Err(error)) => {
             let cause = format!("leave hears of a termination from the metadata service: {error}");
             return exit::with_errors(request, &[cause]);
         }
-        None => check_log.report(Verdict::Unknown, vec![INTERRUPTED.into()]),
+        None => {
+            let mut warnings = vec![INTERRUPTED.to_owned()];
+            if answer_at_shutdown(spec, &aws).await {
+                warnings.push("the host is shutting down, so the hook was sent CONTINUE".into());
+            }
+            check_log.report(Verdict::Unknown, warnings)
+        }
     };
     exit::with_report(request, &report, exit::code_of(&report))
 }

@@ -10,12 +10,13 @@ use base::duration::format_duration;
 use base::{CheckReport, Finding, Format, Timing, Verdict};
 use etcd::client::lock::LockStage;
 use etcd::lock::{
-    Acquire, LockDriver, LockMachine, LockPurpose, LockRequest, LockUsageError, Release,
-    UnlockReason, reports,
+    Acquire, LockDriver, LockMachine, LockUsageError, Release, SHUTTING_DOWN, UnlockReason,
+    is_shutdown_command, reports,
 };
 use etcd::{Level, LockSpec};
 use host::describe;
 use host::script::{Script, Tail};
+use tokio::signal::unix::{SignalKind, signal};
 
 use super::check_log::CheckLog;
 use super::interrupt::{INTERRUPTED, Interrupt};
@@ -34,6 +35,9 @@ pub async fn main(request: &CommandLine) -> u8 {
             "the lock needs --etcd, or `endpoints` in [etcd]; ETCDCTL_ENDPOINTS is not read";
         return exit::with_errors(request, &[cause]);
     };
+    if let Err(code) = exit::try_output(request) {
+        return code;
+    }
     log::start_for_wait(request.verbose, plan.timing.timeout);
     let mut state = LockCommand {
         spec,
@@ -67,7 +71,17 @@ pub async fn main(request: &CommandLine) -> u8 {
     for check in &mut report.checks {
         check.advisory = verdict == Verdict::Ready && !check.finding.is_ready();
     }
-    exit::with_report(request, &report, exit::code_of(&report))
+    let code = exit::with_report(request, &report, exit::code_of(&report));
+    if code != exit::code_of(&report)
+        && request.output.is_some()
+        && request.format != Format::Nagios
+    {
+        // The report is lost, and with it the word on whether the lock is held.
+        for check in report.checks.iter().filter(|check| check.name == "lock") {
+            super::console::error(&format!("the lock: {}", check.finding.reason));
+        }
+    }
+    code
 }
 
 /// How the command of `lock -- COMMAND` failed. The text follows the program's name.
@@ -112,12 +126,7 @@ impl LockCommand<'_> {
             Some(program) => format!("it runs {program}"),
             None => "it is about to stop".into(),
         });
-        let lock = LockRequest {
-            purpose: LockPurpose::Stop,
-            reason,
-            instance: self.driver.instance.clone(),
-            writer: fastrand::u32(..),
-        };
+        let lock = self.driver.request_to_stop(reason);
         let timing = self.timing;
         let mut acquire = Acquire::new(lock, LockStage::Granted, timing.stable_for, timing.timeout);
         let decided = self.decide(&mut acquire).await;
@@ -141,6 +150,16 @@ impl LockCommand<'_> {
                 .show(&reports([("command", &failed), ("lock", &held)]));
             return Ok(Verdict::NotReady);
         }
+        let words: Vec<_> = request
+            .command
+            .iter()
+            .filter_map(|word| word.to_str())
+            .collect();
+        if is_shutdown_command(&words) {
+            self.check_log
+                .show(&reports([("lock", &Finding::ready(SHUTTING_DOWN))]));
+            return Ok(Verdict::Ready);
+        }
         // One poll would come too early for a member that has just restarted.
         if timing.timeout == Duration::ZERO {
             self.timing.timeout = self.spec.unlock_timeout;
@@ -162,6 +181,8 @@ impl LockCommand<'_> {
         super::console::show_live("");
         let script = Script::start(words, &Tail::default(), keeps_stdout_clear)
             .map_err(CommandError::NotStarted)?;
+        // From here on the work is finished even if the terminal goes away. The handler stays in place.
+        let _ = signal(SignalKind::hangup());
         let limit = self.spec.command_limit;
         match tokio::time::timeout(limit, self.command.insert(script).wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),

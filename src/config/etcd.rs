@@ -66,11 +66,11 @@ table! {
             "--etcd-server-name NAME",
             "The name in etcd's certificate [the URL's host]",
         );
-        lock_key: String = key("lock-key", values::text)
+        lock_key: String = key("lock-key", values::text).may_be_empty()
             .flag(
                 FlagGroup::Etcd,
                 "--lock-key KEY",
-                "The etcd key that holds the lock [/cfn-ready/lock]",
+                "The etcd key that holds the lock, or '' if none is used [/cfn-ready/lock]",
             );
         advisory: bool = switch("advisory");
     }

@@ -74,7 +74,15 @@ impl Join {
             peer_url: self.peer_url.get(),
             found: self.found.is_on(),
             dry_run: self.dry_run.is_on(),
+            is_supervised: host::notify::is_supervised(),
         };
+        if spec
+            .data_dir
+            .to_str()
+            .is_none_or(|path| path.contains(char::is_control))
+        {
+            return Err(Source::Default.error("--data-dir holds a line break or another character that an environment file cannot hold"));
+        }
         if spec.env_file == spec.record_file() {
             let cause = "--env-file names the file in which join keeps its own record";
             return Err(Source::Default.error(cause.to_owned()));

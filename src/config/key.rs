@@ -91,6 +91,7 @@ pub struct KeyInfo {
     pub in_files: bool,
     pub accepts_table: bool,
     pub names_target: bool,
+    pub may_be_empty: bool,
 }
 
 /// An option whose value is a `T`. Start with [`key`], [`switch`] or [`path`], and chain the rest.
@@ -113,6 +114,7 @@ pub const fn key<T>(name: &'static str, parse: fn(&str) -> Result<T, String>) ->
         in_files: true,
         accepts_table: false,
         names_target: false,
+        may_be_empty: false,
     };
     Key {
         info,
@@ -187,6 +189,12 @@ impl<T> Key<T> {
     /// Only a flag or a variable may give it.
     pub const fn not_in_files(mut self) -> Self {
         self.info.in_files = false;
+        self
+    }
+
+    /// Allows the empty string, which is otherwise taken for a variable that was not set.
+    pub const fn may_be_empty(mut self) -> Self {
+        self.info.may_be_empty = true;
         self
     }
 

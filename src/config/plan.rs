@@ -119,6 +119,20 @@ impl Plan {
                 .spec(&commands.unlock, &commands.leave, etcd, state_dir.clone())
         };
         self.lock = discover::named_cluster(settings, purpose)?.map(lock);
+        let takes_lock = matches!(
+            purpose,
+            Purpose::Lock | Purpose::Unlock | Purpose::Join | Purpose::Leave
+        );
+        if takes_lock
+            && self
+                .lock
+                .as_ref()
+                .is_some_and(|lock| lock.etcd.lock_key.is_empty())
+        {
+            return Err(
+                Source::Default.error("this command uses the lock, so lock-key must not be empty")
+            );
+        }
         let timing = commands.timing(Purpose::Leave);
         match commands.leave.spec(self.lock.clone(), timing, state_dir) {
             Ok(leave) => self.leave = Some(leave),

@@ -40,7 +40,7 @@ impl RawField {
             Some(_) => source.error(format!("`{}`: {cause}", key.name)),
             None => source.error(cause),
         };
-        if text.trim().is_empty() {
+        if text.trim().is_empty() && !(text.is_empty() && self.key().may_be_empty) {
             return Err(error("the value is empty"));
         }
         let text = match (key.syntax, source.file().and_then(Path::parent)) {

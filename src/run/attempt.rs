@@ -186,6 +186,10 @@ impl Machine {
                     Outcome::Withheld,
                     format!("it would get this instance terminated, and {reason_to_withhold}"),
                 ),
+                None if self.waits_only_for_lock() => (
+                    Outcome::Withheld,
+                    "this instance is healthy, and only the etcd lock keeps it from signalling SUCCESS".into(),
+                ),
                 None => return false,
             },
             Status::Success if self.lifecycle.known == Some(Lifecycle::Terminated) => (
@@ -204,6 +208,22 @@ impl Machine {
         self.wait.delivery.close_all(status, outcome, &detail);
         self.back_off(Duration::ZERO);
         true
+    }
+
+    /// Whether every check that is not ready waits for nothing but another member's lock.
+    fn waits_only_for_lock(&self) -> bool {
+        let checks = self.current.iter().flat_map(|current| &current.checks);
+        let mut awaited = checks
+            .filter(|check| !check.advisory && !check.finding.is_ready())
+            .peekable();
+        awaited.peek().is_some()
+            && awaited.all(|check| {
+                check
+                    .finding
+                    .evidence
+                    .etcd()
+                    .is_some_and(|etcd| etcd.waits_only_for_lock)
+            })
     }
 
     /// Whether a FAILURE under this key would forbid SUCCESS. Any FAILURE forbids a hook's CONTINUE.

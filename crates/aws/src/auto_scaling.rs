@@ -68,6 +68,7 @@ pub struct Group {
     /// Those that wait in a hook too, but not those of a warm pool.
     #[serde(default)]
     pub instances: Vec<GroupInstance>,
+    pub created_time: Option<crate::history::Timestamp>,
     #[serde(default)]
     instance_lifecycle_policy: serde_json::Value,
 }

@@ -15,6 +15,22 @@ pub struct Timestamp {
 }
 
 impl Timestamp {
+    /// From seconds since 1970.
+    pub fn from_secs(seconds: i64) -> Timestamp {
+        Timestamp {
+            millis: seconds.saturating_mul(1000),
+        }
+    }
+
+    /// The time from then until `now`, which is in seconds since 1970.
+    pub fn age(self, now: i64) -> std::time::Duration {
+        std::time::Duration::from_secs(
+            now.saturating_sub(self.millis / 1000)
+                .try_into()
+                .unwrap_or(0),
+        )
+    }
+
     pub(super) fn of(time: DateTime) -> Option<Timestamp> {
         let millis = time.to_millis().ok()?;
         Some(Timestamp { millis })
@@ -50,7 +66,17 @@ pub struct Activity {
 impl Activity {
     /// Whether it launches an instance into service, and not into a warm pool.
     pub fn is_launch(&self) -> bool {
-        self.description.starts_with("Launching") && !self.description.contains("into warm pool")
+        self.description.starts_with("Launching") && !self.is_launch_into_warm_pool()
+    }
+
+    /// Whether it launches an instance that does not go into service.
+    pub fn is_launch_into_warm_pool(&self) -> bool {
+        self.description.starts_with("Launching") && self.description.contains("into warm pool")
+    }
+
+    /// Whether Auto Scaling has finished terminating the instance.
+    pub fn is_finished_termination(&self) -> bool {
+        self.description.starts_with("Terminating") && self.status_code == "Successful"
     }
 
     /// The instance that it concerns. A launch that failed may have none.

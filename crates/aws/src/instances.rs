@@ -17,6 +17,8 @@ pub struct Ec2Instance {
     ipv6_address: String,
     /// What the instance's `hostname -f` gives.
     pub private_dns_name: String,
+    /// When it was last started.
+    pub launch_time: Option<crate::history::Timestamp>,
     tag_set: Vec<Tag>,
 }
 
@@ -86,10 +88,15 @@ impl Api {
         Ok(instances)
     }
 
-    /// `None` if EC2 does not list it.
-    pub async fn is_instance_terminated(&self, id: &str) -> Result<Option<bool>, AwsError> {
-        let instances = self.describe_instances("instance-id", &[id]).await?;
-        let instance = instances.iter().find(|instance| instance.instance_id == id);
-        Ok(instance.map(Ec2Instance::is_terminated))
+    /// One instance, asked for without a filter. While a zone is out, only such a call works, and
+    /// only for an instance in another zone. An instance that EC2 does not list is an error.
+    pub async fn describe_instance(&self, id: &str) -> Result<Vec<Ec2Instance>, AwsError> {
+        let page: Page = self
+            .call(Service::EC2, "DescribeInstances", &[("InstanceId.1", id)])
+            .await?;
+        let reservations = page.reservation_set.into_iter();
+        Ok(reservations
+            .flat_map(|reservation| reservation.instances_set)
+            .collect())
     }
 }

@@ -13,6 +13,8 @@ pub struct EtcdEvidence {
     pub may_fail: Option<usize>,
     /// The cluster serves, although too few voters for a quorum could be confirmed healthy.
     pub is_undercounted: bool,
+    /// The cluster is healthy enough, and only the lock keeps the check from being ready.
+    pub waits_only_for_lock: bool,
     /// What this member said of its place in the cluster, if it answered.
     pub own_answer: Option<MemberAnswer>,
 }

@@ -10,6 +10,7 @@ use base::text::{count, truncate};
 use base::{Finding, Permanence};
 use futures_util::future::LocalBoxFuture;
 use host::probe::{POLL_INTERVAL, Probe};
+use host::state::StateDirectory;
 use tokio::time::{Instant, sleep};
 use url::Url;
 
@@ -34,6 +35,7 @@ pub struct EtcdProbe {
     bootstrap: Option<BootstrapRule>,
     /// The only listed endpoint on this host, once it is known.
     local: Option<Url>,
+    state_directory: Option<StateDirectory>,
     recent: RecentEvents,
     created: Instant,
     ready_since: Option<Instant>,
@@ -51,6 +53,7 @@ impl EtcdProbe {
             spec,
             client: ClusterClient::new(Network::default()),
             local: None,
+            state_directory: None,
             recent: RecentEvents::default(),
             created: Instant::now(),
             ready_since: None,
@@ -65,6 +68,15 @@ impl EtcdProbe {
         let assessment = Assessment::new(&self.spec, &view);
         let mut finding = self.client.finding_with_lock(&assessment, &*self.aws).await;
         let own = assessment.own_answer();
+        if !finding.is_ready()
+            && own.is_some_and(|(_, own)| own.list.is_err())
+            && let Some(path) = &self.spec.state_dir
+        {
+            let directory = self
+                .state_directory
+                .get_or_insert_with(|| StateDirectory::open(path.clone()));
+            crate::join::status::explain(directory, &mut finding).await;
+        }
         let own_commit = own.and_then(|(_, own)| own.commit_time());
         self.recent.annotate(
             &mut finding,

@@ -59,7 +59,10 @@ pub struct EtcdSpec {
     pub may_judge_whole: bool,
     /// Where `run` has noted this member's peers. The gate asks them if the member is silent.
     pub state_dir: Option<PathBuf>,
+    /// Empty if no lock is used.
     pub lock_key: String,
+    /// The member will not start again, so its settings for the next start do not matter.
+    pub is_leaving: bool,
 }
 
 impl EtcdSpec {
@@ -163,6 +166,8 @@ pub struct JoinSpec {
     /// The user asserts that this group is new, where no stack can say so.
     pub found: bool,
     pub dry_run: bool,
+    /// systemd starts etcd as soon as `join` allows it, and not only once `join` has ended.
+    pub is_supervised: bool,
 }
 
 /// A URL as etcd wants it: with its port, even the scheme's default, and without a path.

@@ -2,13 +2,14 @@
 //! these types in, and [`rules`](super::rules) decides from them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use aws::AwsError;
 use base::{Finding, Lifecycle};
 use serde::{Deserialize, Serialize};
 
-use super::client::grpc::{Alarm, StatusResponse};
+use super::client::grpc::{Alarm, Member, StatusResponse};
 use super::client::lock::HeldLock;
 use super::client::{EtcdError, MemberList};
 
@@ -117,6 +118,10 @@ pub struct ClusterView {
     /// No member is "this" one, and the cluster is judged as a whole.
     pub is_whole_cluster: bool,
     pub links: PeerLinks,
+    /// This member's id when it last answered, if its former peers are asked in its place.
+    pub former_id: Option<u64>,
+    /// The setting that makes this member start a cluster of its own, at its next start.
+    pub forces_new_cluster: Option<String>,
 }
 
 /// The result of opening a TCP connection from this host. Of a member's URLs, the first here counts.
@@ -135,6 +140,8 @@ pub struct PeerLinks {
     pub connected: BTreeMap<u64, BTreeSet<u64>>,
     pub peer_ports: BTreeMap<u64, PortState>,
     pub client_ports: BTreeMap<u64, PortState>,
+    /// The members that receive fewer of etcd's link heartbeats than all their peers would send.
+    pub missing_heartbeats: BTreeSet<u64>,
     /// The member on this host, for which our own connections speak.
     pub host: Option<u64>,
 }
@@ -174,6 +181,16 @@ pub struct MembershipStatus {
     pub members: Vec<MemberHealth>,
     /// `None` if the lock is free.
     pub lock: Result<Option<HeldLock>, EtcdError>,
+    /// Read only before the lock is freed.
+    pub pending_stop: Option<PendingStop>,
+}
+
+/// Something that systemd has been told to do, and that will stop this host's member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PendingStop {
+    Shutdown,
+    /// A job that stops or restarts this unit.
+    Job(String),
 }
 
 impl MembershipStatus {
@@ -199,8 +216,13 @@ pub enum InstanceStatus {
     /// With its id. A stopped instance exists too.
     Exists(String),
     Terminated,
-    /// No instance has its id or its address. EC2 forgets old instances, but is also slow to list new ones.
-    Unlisted,
+    /// EC2 does not list it, though it is known to have been in this region and account this long
+    /// ago. EC2 forgets old instances, but is also slow to list new ones.
+    Unlisted {
+        known_for: Duration,
+    },
+    /// EC2 does not list it, and it may be in another region or account.
+    NeverSeen,
     /// Neither the member's name nor its peer URL leads to an instance.
     Unmatched,
     /// EC2 did not answer. Holds the cause.
@@ -235,6 +257,10 @@ pub struct GroupHistory {
     pub resource_status: Option<Result<String, AwsError>>,
     /// Every instance that EC2 or the scaling activities show the group to have launched.
     pub launched: Vec<String>,
+    /// Those of them that went into a warm pool, and have never left it.
+    pub pooled: Vec<String>,
+    /// The age of the group, or of its oldest instance if that is older. `None` if AWS does not tell.
+    pub age: Option<Duration>,
     /// The group's desired capacity.
     pub capacity: usize,
 }
@@ -255,6 +281,10 @@ pub struct GroupStatus {
     pub lock: Result<Option<HeldLock>, EtcdError>,
     /// The instances of the members that do not answer, by member id.
     pub instances: BTreeMap<u64, InstanceStatus>,
+    /// The cluster's alarms, with the commands that clear them.
+    pub alarm: Option<Finding>,
+    /// What this host shows of its etcd. Read only while a cluster has quorum.
+    pub local: LocalEtcd,
     /// Fetched only when no cluster has quorum.
     pub history: Option<Result<GroupHistory, AwsError>>,
 }
@@ -270,6 +300,8 @@ impl GroupStatus {
             view: ClusterView::default(),
             lock: Err(EtcdError::NoLeader),
             instances: BTreeMap::new(),
+            alarm: None,
+            local: LocalEtcd::default(),
             history: None,
         }
     }
@@ -278,6 +310,17 @@ impl GroupStatus {
     pub fn own(&self) -> Option<&PeerInstance> {
         self.group.iter().find(|peer| peer.id == self.instance)
     }
+}
+
+/// What `join` can learn on this host of an etcd that has not joined yet.
+#[derive(Clone, Debug, Default)]
+pub struct LocalEtcd {
+    /// The release of the program that would start, if that can be found.
+    pub release: Option<String>,
+    /// What a connection from this host to its own peer URL meets. `None` if the name does not resolve.
+    pub peer_port: Option<PortState>,
+    /// The last lines of etcd's unit in the journal, while its member does not answer.
+    pub journal: Vec<String>,
 }
 
 /// What `join` remembers of this host's member. It is stored before etcd may start, so data that
@@ -300,4 +343,10 @@ pub struct DiskState {
     pub record: Option<JoinRecord>,
     /// The text of the environment file.
     pub environment: Option<String>,
+    /// The member whose data this is, by the data itself. Read only where the record is of no use.
+    pub owner: Option<Member>,
+    /// A file of the data that etcd cannot read.
+    pub damaged_file: Option<PathBuf>,
+    /// A mount point above the data directory that is configured, and not mounted.
+    pub pending_mount: Option<PathBuf>,
 }

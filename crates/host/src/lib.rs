@@ -23,6 +23,7 @@ pub mod files;
 pub mod http;
 pub mod journal;
 mod messages;
+pub mod mounts;
 pub mod names;
 pub mod notify;
 pub mod oom;

@@ -32,3 +32,8 @@ fn tell(message: &str) {
         tracing::debug!("cannot tell systemd the status: {error}");
     }
 }
+
+/// Whether systemd waits for [`ready`], and so starts what depends on this process before it ends.
+pub fn is_supervised() -> bool {
+    crate::variable("NOTIFY_SOCKET").is_some()
+}

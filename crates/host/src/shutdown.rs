@@ -1,4 +1,4 @@
-//! The shutdown that `shutdown -r +5`, or cloud-init's `power_state`, has scheduled.
+//! Whether the host is shutting down, or has a shutdown scheduled by `shutdown -r +5` or cloud-init.
 
 use std::path::Path;
 use std::time::{Duration, SystemTime};
@@ -19,4 +19,18 @@ pub async fn time_left() -> Option<Duration> {
     }
     let since_epoch = Duration::from_micros(field("USEC=")?.parse().ok()?);
     Some(since_epoch.saturating_sub(SystemTime::UNIX_EPOCH.elapsed().ok()?))
+}
+
+/// Whether systemd manages this host.
+pub fn has_systemd() -> bool {
+    Path::new("/run/systemd/system").exists()
+}
+
+/// A shutdown stops the bus too. Run by root, `systemctl` talks to systemd without it.
+pub async fn systemctl_shows_shutdown() -> bool {
+    const TIMEOUT: Duration = Duration::from_secs(2);
+    has_systemd()
+        && crate::process::run("systemctl", &["is-system-running"], TIMEOUT, 1024)
+            .await
+            .is_ok_and(|finished| finished.tail.lines().any(|line| line == "stopping"))
 }

@@ -85,6 +85,26 @@ impl Bus {
         self.call(ROOT, MANAGER, "RefUnit", &name).await.map(drop)
     }
 
+    /// How a service would be started now. `path` is the unit's object path.
+    pub async fn service_command(&self, path: &str) -> Result<ServiceCommand, BusError> {
+        type Exec = (String, Vec<String>, bool, u64, u64, u64, u64, u32, i32, i32);
+        let get = |name| self.property(path, "org.freedesktop.systemd1.Service", name);
+        let (commands, variables, files) = tokio::try_join!(
+            get("ExecStart"),
+            get("Environment"),
+            get("EnvironmentFiles")
+        )?;
+        let command = Vec::<Exec>::try_from(commands).unwrap_or_default().pop();
+        let (program, arguments, ..) = command.unwrap_or_default();
+        let files = Vec::<(String, bool)>::try_from(files).unwrap_or_default();
+        Ok(ServiceCommand {
+            program: program.into(),
+            arguments,
+            variables: variables.try_into().unwrap_or_default(),
+            environment_files: files.into_iter().map(|(path, _)| path.into()).collect(),
+        })
+    }
+
     pub async fn manager_property(&self, name: &str) -> Result<OwnedVariant, BusError> {
         self.property(ROOT, MANAGER, name).await
     }
@@ -106,4 +126,14 @@ impl Bus {
     pub async fn properties(&self, path: &str, interface: &str) -> Result<Message, BusError> {
         self.call(path, PROPERTIES, "GetAll", &interface).await
     }
+}
+
+/// A service's `ExecStart=`, `Environment=` and `EnvironmentFile=`.
+pub struct ServiceCommand {
+    /// Empty if there is no such service.
+    pub program: std::path::PathBuf,
+    pub arguments: Vec<String>,
+    /// Each is `NAME=VALUE`.
+    pub variables: Vec<String>,
+    pub environment_files: Vec<std::path::PathBuf>,
 }

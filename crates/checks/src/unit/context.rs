@@ -1,6 +1,5 @@
 //! What the service manager is doing apart from the checks: jobs left, a shutdown, cloud-init's user data.
 
-use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -8,7 +7,6 @@ use base::Context;
 use futures_util::future::LocalBoxFuture;
 use host::bus::BusError;
 use host::probe::Probe;
-use host::process;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
@@ -18,7 +16,6 @@ use super::systemd::Systemd;
 
 /// How long the bus, and then `systemctl`, may take to say whether the system is stopping.
 const BUS_LIMIT: Duration = Duration::from_secs(1);
-const SYSTEMCTL_LIMIT: Duration = Duration::from_secs(2);
 
 /// Watches for the end of the boot and for the start of a shutdown.
 pub struct ContextProbe {
@@ -41,16 +38,6 @@ fn shows_shutdown(state: &str, jobs: &[Job]) -> bool {
     state == "stopping" || jobs.iter().any(starts_shutdown)
 }
 
-/// A shutdown stops the bus too. Run by root, `systemctl` talks to systemd without it.
-async fn systemctl_shows_shutdown() -> bool {
-    if !Path::new("/run/systemd/system").exists() {
-        return false;
-    }
-    process::run("systemctl", &["is-system-running"], SYSTEMCTL_LIMIT, 1024)
-        .await
-        .is_ok_and(|finished| finished.tail.lines().any(|line| line == "stopping"))
-}
-
 impl Systemd {
     async fn context(&self) -> Context {
         let read = async { tokio::join!(self.system_state(), self.queue()) };
@@ -62,7 +49,7 @@ impl Systemd {
             // Without a bus nothing shows that the boot is over, so nothing may fail early.
             _ => Context {
                 jobs_left: true,
-                stopping: systemctl_shows_shutdown().await,
+                stopping: host::shutdown::systemctl_shows_shutdown().await,
             },
         }
     }
@@ -71,7 +58,7 @@ impl Systemd {
     pub async fn is_stopping(&self) -> bool {
         match timeout(BUS_LIMIT, self.reports_shutdown()).await {
             Ok(Ok(is_stopping)) => is_stopping,
-            _ => systemctl_shows_shutdown().await,
+            _ => host::shutdown::systemctl_shows_shutdown().await,
         }
     }
 

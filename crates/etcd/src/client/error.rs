@@ -44,6 +44,8 @@ pub enum EtcdError {
     Auth(AuthError, String),
     #[error("has no leader")]
     NoLeader,
+    #[error("has a new leader, which interrupted the call")]
+    LeaderChanged,
     #[error("is a learner, which serves no linearizable read")]
     Learner,
     /// The member answers other calls, and leaves a read unanswered.
@@ -72,6 +74,9 @@ impl EtcdError {
         let auth = match () {
             () if says("for learner") => return EtcdError::Learner,
             () if message == "no leader" => return EtcdError::NoLeader,
+            () if says("leader changed") || says("previous leader failure") => {
+                return EtcdError::LeaderChanged;
+            }
             () if says("user name is empty") => AuthError::LoginRequired,
             () if says("permission denied") => AuthError::PermissionDenied,
             () if says("invalid auth token") || says("revision of auth store is old") => {
@@ -103,7 +108,10 @@ impl EtcdError {
     pub fn is_unavailable(&self) -> bool {
         matches!(
             self,
-            EtcdError::NoLeader | EtcdError::Lagging | EtcdError::Unavailable(_)
+            EtcdError::NoLeader
+                | EtcdError::LeaderChanged
+                | EtcdError::Lagging
+                | EtcdError::Unavailable(_)
         )
     }
 

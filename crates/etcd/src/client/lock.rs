@@ -32,6 +32,12 @@ pub struct LockHolder {
     pub name: String,
     /// The EC2 instance, where it is known.
     pub instance: Option<String>,
+    /// The instance's account and region, as `ACCOUNT/REGION`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
+    /// The peer URL at which a joining instance adds its learner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer_url: Option<String>,
 }
 
 impl LockHolder {
@@ -97,6 +103,7 @@ pub enum StaleReason {
     LeftCluster,
     InstanceGone,
     AbandonedClaim,
+    HasJoined,
 }
 
 impl StaleReason {
@@ -106,6 +113,7 @@ impl StaleReason {
             StaleReason::LeftCluster => "its holder has left the cluster",
             StaleReason::InstanceGone => "its holder's instance is gone",
             StaleReason::AbandonedClaim => "its holder never confirmed it",
+            StaleReason::HasJoined => "its holder has finished joining",
         }
     }
 }

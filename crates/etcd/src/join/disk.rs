@@ -9,6 +9,10 @@ use host::blocking::with_path;
 use host::describe;
 use host::files::{read_text, write_atomically};
 
+use host::mounts::pending_mount;
+
+use super::data;
+use crate::client::grpc::Member;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, JoinRecord};
 
@@ -19,6 +23,11 @@ pub struct JoinFiles {
     member_directory: PathBuf,
     environment: PathBuf,
     record: PathBuf,
+    has_data: bool,
+    /// A record that could not be written. It stands in for the file until this process ends.
+    unsaved: Option<JoinRecord>,
+    /// The data's owner, once it has been found.
+    owner: Option<Member>,
 }
 
 impl JoinFiles {
@@ -28,25 +37,62 @@ impl JoinFiles {
             member_directory: spec.data_dir.join("member"),
             environment: spec.env_file.clone(),
             record: spec.record_file(),
+            has_data: false,
+            unsaved: None,
+            owner: None,
         }
     }
 
     /// A directory that cannot be read is an error, and never counts as empty.
-    pub async fn read(&self) -> io::Result<DiskState> {
+    pub async fn read(&mut self) -> io::Result<DiskState> {
         let has_entries = |path: &Path| Ok(fs::read_dir(path)?.next().is_some());
         let text = |path: &Path| read_text(path, MAX_FILE_BYTES);
-        let record = if_present("read", &self.record, text).await?;
+        let directory = &self.member_directory;
+        // A volume that is mounted between these two reads must not leave an empty directory behind.
+        let pending_mount = with_path(directory, |path| Ok(pending_mount(path))).await?;
+        self.has_data = if_present("read", directory, has_entries).await? == Some(true);
+        // With data, none of our own files may keep etcd from starting.
+        let read = async |path| match if_present("read", path, text).await {
+            Err(_) if self.has_data => Ok(None),
+            result => result,
+        };
+        let saved = read(&self.record)
+            .await?
+            .and_then(|text| versioned::decode(text.as_bytes()).ok());
+        let environment = read(&self.environment).await?;
+        let record: Option<JoinRecord> = self.unsaved.clone().or(saved);
+        if self.has_data
+            && self.owner.is_none()
+            && record
+                .as_ref()
+                .is_none_or(|record| record.environment.is_empty())
+        {
+            // A large database takes longer than other reads may. `join`'s deadline limits it.
+            let directory = directory.clone();
+            self.owner = tokio::task::spawn_blocking(move || data::owner(&directory)).await?;
+        }
         Ok(DiskState {
-            has_data: if_present("read", &self.member_directory, has_entries).await? == Some(true),
-            // Without its record, the environment file still tells whose the data is.
-            record: record.and_then(|text| versioned::decode(text.as_bytes()).ok()),
-            environment: if_present("read", &self.environment, text).await?,
+            has_data: self.has_data,
+            record,
+            environment,
+            owner: self.owner.clone(),
+            damaged_file: with_path(directory, |path| Ok(data::damaged_file(path))).await?,
+            pending_mount,
         })
     }
 
-    /// Replaces `join.json` atomically.
-    pub async fn write_record(&self, record: &JoinRecord) -> io::Result<()> {
-        write(&self.record, versioned::encode(record) + "\n").await
+    /// Replaces `join.json` atomically. Once there is data, which itself says whose it is, a failure
+    /// is only a warning.
+    pub async fn write_record(&mut self, record: &JoinRecord) -> io::Result<()> {
+        self.unsaved = None;
+        match write(&self.record, versioned::encode(record) + "\n").await {
+            Err(error) if self.has_data => {
+                tracing::warn!("{error}; going on without that record");
+                self.unsaved = Some(record.clone());
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     /// Replaces the environment file atomically.

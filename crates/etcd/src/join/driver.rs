@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use aws::{Aws, AwsError};
-use base::Finding;
 use base::wait::GRACE_PERIOD;
+use base::{Finding, StateChange};
 use host::names::{Location, locate};
 use host::notify;
 use tokio::time::{Instant, sleep, timeout};
@@ -13,13 +13,17 @@ use url::Url;
 use super::disk::JoinFiles;
 use super::machine::{Join, JoinAction, JoinError, JoinEvent};
 use super::planner::JoinChange;
+use super::status::StatusFile;
 use crate::client::TxnOutcome;
 use crate::observe::{GroupProbe, Network};
 use crate::spec::{EtcdSpec, JoinSpec};
-use crate::view::DiskState;
+use crate::view::{DiskState, GroupStatus};
 
 /// For how long the metadata service is tried, before the record is trusted in its place.
 const METADATA_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// For how long a member that has its data waits to hear what its peers know of it.
+const OPTIONAL_POLL_TIMEOUT: Duration = Duration::from_secs(6);
 
 /// Runs `join`.
 pub struct JoinDriver<'a> {
@@ -27,6 +31,10 @@ pub struct JoinDriver<'a> {
     machine: Join,
     probe: GroupProbe<Network>,
     files: JoinFiles,
+    /// `None` in a dry run.
+    status: Option<StatusFile>,
+    /// The write that saves this member's peers, by the last poll.
+    own_answer: Option<StateChange>,
     began: Instant,
     deadline: Duration,
     /// The instance by the record, once the metadata service has been given up on.
@@ -41,6 +49,8 @@ impl<'a> JoinDriver<'a> {
             machine: Join::new(spec.clone(), deadline, fastrand::u32(..)),
             probe: GroupProbe::new(Network::default(), spec, etcd),
             files: JoinFiles::new(spec),
+            status: (!spec.dry_run).then(|| StatusFile::new(&spec.state_dir)),
+            own_answer: None,
             began: Instant::now(),
             deadline,
             assumed_instance: None,
@@ -68,7 +78,15 @@ impl<'a> JoinDriver<'a> {
             self.drive(JoinEvent::Stop { is_interrupted }, &mut |_| {}),
         )
         .await;
-        self.machine.into_result()
+        let result = self.machine.into_result();
+        if let Some(status) = &mut self.status {
+            status.publish(&result).await;
+            status
+                .directory
+                .apply(self.own_answer.into_iter().collect())
+                .await;
+        }
+        result
     }
 
     async fn drive(&mut self, first: JoinEvent, show: &mut dyn FnMut(&Finding)) {
@@ -79,11 +97,18 @@ impl<'a> JoinDriver<'a> {
                     JoinAction::Finish => return,
                     JoinAction::Sleep(pause) => {
                         show(self.machine.finding());
+                        if let Some(status) = &mut self.status {
+                            status.publish(self.machine.finding()).await;
+                        }
                         sleep(pause).await;
                         continue;
                     }
                     JoinAction::ReadDisk => self.read_disk().await,
-                    JoinAction::Poll { instance, has_data } => self.poll(&instance, has_data).await,
+                    JoinAction::Poll {
+                        instance,
+                        has_data,
+                        is_optional,
+                    } => self.poll(&instance, has_data, is_optional).await,
                     JoinAction::PollEtcd { instance } => Ok(JoinEvent::EtcdPolled(
                         self.probe.poll_etcd(self.aws, &instance).await.into(),
                     )),
@@ -101,13 +126,33 @@ impl<'a> JoinDriver<'a> {
         Ok(JoinEvent::DiskRead { instance, disk })
     }
 
-    async fn poll(&mut self, instance: &str, has_data: bool) -> Result<JoinEvent, JoinError> {
-        let seen = self.probe.poll(self.aws, instance, has_data).await;
-        let seen = seen.map_err(JoinError::Aws)?;
+    async fn poll(
+        &mut self,
+        instance: &str,
+        has_data: bool,
+        is_optional: bool,
+    ) -> Result<JoinEvent, JoinError> {
+        let polling = self.probe.poll(self.aws, instance, has_data);
+        let seen = if is_optional {
+            let seen = timeout(OPTIONAL_POLL_TIMEOUT, polling)
+                .await
+                .ok()
+                .and_then(Result::ok);
+            seen.unwrap_or_else(|| GroupStatus::empty(instance.into()))
+        } else {
+            polling.await.map_err(JoinError::Aws)?
+        };
+        self.own_answer = self
+            .probe
+            .own_answer(&seen)
+            .map(|answer| StateChange::Member {
+                instance: Some(instance.into()),
+                answer,
+            });
         Ok(JoinEvent::Polled(seen.into(), self.files.read().await?))
     }
 
-    async fn apply(&self, change: &JoinChange) -> Result<JoinEvent, JoinError> {
+    async fn apply(&mut self, change: &JoinChange) -> Result<JoinEvent, JoinError> {
         let GroupProbe { client, etcd, .. } = &self.probe;
         let leader = client.connect(etcd, None);
         let mut event = JoinEvent::Applied;
@@ -159,7 +204,16 @@ impl<'a> JoinDriver<'a> {
 
 /// The instance whose data is on this disk, if this host has that instance's address.
 async fn recorded_instance(disk: &DiskState) -> Option<String> {
-    let record = disk.record.as_ref()?;
-    let url = Url::parse(&record.peer_url).ok()?;
-    (disk.has_data && locate(&url).await == Location::Here).then(|| record.instance.clone())
+    let by_record = disk
+        .record
+        .as_ref()
+        .map(|record| (&record.instance, &record.peer_url));
+    let by_data = || {
+        disk.owner
+            .as_ref()
+            .and_then(|owner| Some((&owner.name, owner.peer_urls.first()?)))
+    };
+    let (instance, url) = by_record.or_else(by_data)?;
+    (disk.has_data && locate(&Url::parse(url).ok()?).await == Location::Here)
+        .then(|| instance.clone())
 }

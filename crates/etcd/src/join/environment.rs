@@ -1,6 +1,5 @@
 //! The text of the environment file from which etcd learns its name and its cluster.
 
-use base::text::shell_word;
 use ring::digest::{SHA256, digest};
 
 use crate::client::grpc::Member;
@@ -53,6 +52,17 @@ pub fn for_added_member(
     shared_lines(spec, own, &entries.join(",")) + EXISTING
 }
 
+/// For a member that has its data, where etcd needs no list of the others.
+pub fn for_stored_member(spec: &JoinSpec, member: &Member) -> String {
+    let entries: Vec<_> = member
+        .peer_urls
+        .iter()
+        .map(|url| format!("{}={url}", member.name))
+        .collect();
+    let urls = [&member.client_urls, &member.peer_urls].map(|urls| urls.join(","));
+    lines(spec, &member.name, urls, &entries.join(",")) + EXISTING
+}
+
 /// Once the cluster exists, a member that has lost its data must not create it again.
 pub fn after_creation(text: &str) -> String {
     text.replace(NEW, EXISTING)
@@ -87,11 +97,25 @@ pub fn names_instance(text: &str, instance: &str) -> bool {
 }
 
 fn shared_lines(spec: &JoinSpec, own: &PeerInstance, cluster: &str) -> String {
+    lines(
+        spec,
+        &own.id,
+        [spec.client_url(own), spec.own_peer_url(own)],
+        cluster,
+    )
+}
+
+fn lines(
+    spec: &JoinSpec,
+    name: &str,
+    [client_urls, peer_urls]: [String; 2],
+    cluster: &str,
+) -> String {
     let variables = [
-        ("NAME", own.id.clone()),
+        ("NAME", name.into()),
         ("DATA_DIR", spec.data_dir.display().to_string()),
-        ("ADVERTISE_CLIENT_URLS", spec.client_url(own)),
-        ("INITIAL_ADVERTISE_PEER_URLS", spec.own_peer_url(own)),
+        ("ADVERTISE_CLIENT_URLS", client_urls),
+        ("INITIAL_ADVERTISE_PEER_URLS", peer_urls),
         ("INITIAL_CLUSTER", cluster.into()),
     ];
     let lines = variables.map(|(name, value)| format!("ETCD_{name}={}\n", quoted(&value)));
@@ -103,8 +127,15 @@ fn quoted(value: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.,:/=[]".contains(c);
     if value.chars().all(is_plain) {
         value.into()
+    } else if !value.contains('\'') {
+        format!("'{value}'")
     } else {
-        shell_word(value)
+        // systemd does not join quoted pieces as a shell does. Both read these escapes alike.
+        let escape = |text: String, special| text.replace(special, &format!("\\{special}"));
+        format!(
+            "\"{}\"",
+            ['\\', '"', '$', '`'].into_iter().fold(value.into(), escape)
+        )
     }
 }
 
@@ -124,6 +155,7 @@ mod tests {
             peer_url: None,
             found: false,
             dry_run: false,
+            is_supervised: true,
         };
         let own = PeerInstance {
             id: "i-1".into(),

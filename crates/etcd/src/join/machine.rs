@@ -37,6 +37,9 @@ pub enum JoinAction {
     Poll {
         instance: String,
         has_data: bool,
+        /// The member starts on its own data whatever the poll finds. If the poll fails or is slow,
+        /// the answer is an empty status.
+        is_optional: bool,
     },
     /// Poll the cluster alone.
     PollEtcd {
@@ -84,6 +87,8 @@ pub struct Join {
     state: State,
     /// This instance, from a write of the lock until the lock is known not to be its own.
     possible_holder: Option<String>,
+    /// This instance, once it has asked for its learner to be added.
+    adder: Option<String>,
     /// What it waits for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
@@ -98,6 +103,7 @@ impl Join {
             deadline,
             state: State::Observing,
             possible_holder: None,
+            adder: None,
             finding: Finding::unknown("no answer yet"),
             changes: Vec::new(),
         }
@@ -107,16 +113,22 @@ impl Join {
     pub fn next(&mut self, event: JoinEvent, now: Duration) -> Vec<JoinAction> {
         let is_dry_run = self.planner.spec.dry_run;
         match (std::mem::replace(&mut self.state, State::Observing), event) {
-            (_, JoinEvent::Stop { is_interrupted }) => match self.possible_holder.clone() {
-                Some(instance) if !self.finding.is_ready() => {
-                    self.state = State::Stopping { is_interrupted };
-                    vec![JoinAction::PollEtcd { instance }]
+            (_, JoinEvent::Stop { is_interrupted }) => {
+                match self.possible_holder.clone().or(self.adder.clone()) {
+                    Some(instance) if !self.finding.is_ready() => {
+                        self.state = State::Stopping { is_interrupted };
+                        vec![JoinAction::PollEtcd { instance }]
+                    }
+                    _ => vec![JoinAction::Finish],
                 }
-                _ => vec![JoinAction::Finish],
-            },
+            }
             (State::Stopping { is_interrupted }, JoinEvent::EtcdPolled(seen)) => {
                 self.note_lock(&seen);
-                self.clean_up(self.planner.cleanup(&seen, is_interrupted).into_iter())
+                self.clean_up(
+                    self.planner
+                        .cleanup(&seen, self.adder.is_some(), is_interrupted)
+                        .into_iter(),
+                )
             }
             (State::CleaningUp(change, rest), event) => {
                 if let Some(JoinStep::Wait(why) | JoinStep::Finish(why)) =
@@ -137,6 +149,7 @@ impl Join {
                     None => vec![JoinAction::Poll {
                         instance,
                         has_data: disk.has_data,
+                        is_optional: self.planner.is_restart(),
                     }],
                 }
             }
@@ -144,6 +157,9 @@ impl Join {
             (_, JoinEvent::Polled(seen, disk)) => {
                 self.note_lock(&seen);
                 let step = self.planner.step(&seen, &disk, now);
+                if matches!(step, JoinStep::Apply(JoinChange::AddLearner(_))) {
+                    self.adder = Some(seen.instance);
+                }
                 self.take(step, now)
             }
             (_, JoinEvent::Failed(error)) => self.take(after_error(&error, error.to_string()), now),

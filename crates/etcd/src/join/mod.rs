@@ -3,11 +3,14 @@
 //! Each step is chosen from a fresh read of the disk and a fresh poll of the group and the cluster.
 //! No step relies on what an earlier process did, so `join` may be killed anywhere.
 
+mod data;
 mod disk;
 mod driver;
 mod environment;
 mod machine;
 mod planner;
+mod preview;
+pub mod status;
 
 pub use driver::JoinDriver;
 #[cfg(test)]

@@ -4,23 +4,20 @@ use std::fmt;
 use std::time::Duration;
 
 use base::text::truncate;
-use base::{Finding, Lifecycle};
+use base::{Finding, Lifecycle, State};
 
 use super::environment;
-use crate::client::TxnOutcome;
 use crate::client::grpc::Member;
 use crate::client::lock::{HeldLock, LockStage, LockWrite};
 use crate::lock::{Claim, LockPurpose, LockRequest};
+use crate::rules::creation::initial_members;
 use crate::rules::health::{ClusterHealth, MemberStatus};
 use crate::rules::join as rules;
-use crate::rules::join::UnlistedSince;
-use crate::rules::lock::{availability, is_held_by_join, is_orphaned, key_failure};
+use crate::rules::lock::{allows_repair, availability, is_held_by_join, is_orphaned, key_failure};
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupStatus, JoinRecord, PeerInstance};
 
 pub const NEEDS_ROOT: &str = "`join` needs an etcd user with the role root";
-/// More than it takes to remove every member of the largest cluster.
-const MAX_PREVIEW_STEPS: usize = 100;
 
 /// A change to this host or to the cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,8 +73,9 @@ pub struct Planner {
     /// A random number for this process.
     writer: u32,
     pub claim: Claim,
-    may_etcd_start: bool,
-    unlisted: UnlistedSince,
+    pub may_etcd_start: bool,
+    /// The member had voted before this process began.
+    is_restart: Option<bool>,
 }
 
 impl Planner {
@@ -88,7 +86,7 @@ impl Planner {
             writer,
             claim: Claim::NotHeld,
             may_etcd_start: false,
-            unlisted: UnlistedSince::default(),
+            is_restart: None,
         }
     }
 
@@ -99,45 +97,74 @@ impl Planner {
 
     /// The step that follows from this host's disk alone, if any. It comes before every poll, so
     /// that a cluster whose members all reboot needs neither quorum nor AWS to come back.
-    pub fn local_step(&self, instance: &str, disk: &DiskState) -> Option<JoinStep> {
+    pub fn local_step(&mut self, instance: &str, disk: &DiskState) -> Option<JoinStep> {
         if !disk.has_data {
-            return None;
+            let point = disk.pending_mount.as_ref()?.display();
+            let reason = format!(
+                "waiting for {point} to be mounted, since the data directory is on that volume"
+            );
+            return Some(JoinStep::Wait(Finding::pending(reason)));
         }
         let own_file = disk
             .environment
             .as_ref()
             .filter(|text| environment::names_instance(text, instance));
         let record = match rules::check_data_owner(&self.spec, instance, disk, own_file.is_some()) {
-            Ok(record) => record,
+            Ok(record) => record.cloned(),
             Err(refusal) => return Some(JoinStep::Finish(*refusal)),
         };
+        let from_data = || {
+            let owner = disk.owner.as_ref().filter(|_| own_file.is_none())?;
+            Some(JoinRecord {
+                instance: instance.into(),
+                peer_url: owner.peer_urls.first()?.clone(),
+                environment: environment::for_stored_member(&self.spec, owner),
+                is_voter: !owner.is_learner,
+            })
+        };
         // The file may be gone after a reboot, and the data may have been moved since it was written.
-        let current = record.map(|record| JoinRecord {
+        let current = record.or_else(from_data).map(|record| JoinRecord {
             environment: environment::with_data_dir(
                 own_file.unwrap_or(&record.environment),
                 &self.spec,
             ),
-            ..record.clone()
+            ..record
         });
         match current {
             Some(record) if disk.environment.as_ref() != Some(&record.environment) => {
                 Some(JoinStep::Apply(JoinChange::WriteEnvironment(record)))
             }
             _ if !self.may_etcd_start => Some(JoinStep::Apply(JoinChange::LetEtcdStart)),
-            Some(record) if record.is_voter => Some(JoinStep::Finish(Finding::ready(format!(
-                "{instance} has joined as a voter, and its data is in {}",
-                self.spec.data_dir.display()
-            )))),
-            _ => None,
+            Some(record) if record.is_voter && self.is_restart == Some(false) => {
+                let directory = self.spec.data_dir.display();
+                Some(JoinStep::Finish(Finding::ready(format!(
+                    "{instance} has joined as a voter, and its data is in {directory}"
+                ))))
+            }
+            record => {
+                self.is_restart = Some(record.is_some_and(|record| record.is_voter));
+                None
+            }
         }
+    }
+
+    /// Whether the member had voted before, so that polls only tell what its peers know of it.
+    pub fn is_restart(&self) -> bool {
+        self.is_restart == Some(true)
     }
 
     /// The step after a poll. `disk` must have been read after the poll, so that a member which has
     /// published itself has its data there.
     pub fn step(&mut self, seen: &GroupStatus, disk: &DiskState, now: Duration) -> JoinStep {
-        self.unlisted.update(seen, now);
         if let Some(step) = self.local_step(&seen.instance, disk) {
             return step;
+        }
+        if self.is_restart() {
+            let finding = rules::after_restart(&self.spec, seen, disk, self.spec.is_supervised);
+            return match finding.state {
+                State::Pending => JoinStep::Wait(finding),
+                _ => JoinStep::Finish(finding),
+            };
         }
         if seen.lifecycle == Lifecycle::Terminated {
             return JoinStep::Finish(Finding::broken("this instance is being terminated"));
@@ -173,10 +200,16 @@ impl Planner {
     /// What to undo before `join` ends without success. A learner that never started would keep
     /// every other instance out, since etcd allows only one. After an interruption the learner
     /// stays, because etcd may be about to start.
-    pub fn cleanup(&self, seen: &GroupStatus, is_interrupted: bool) -> Vec<JoinChange> {
-        let Some(lock) = own_lock(seen) else {
+    pub fn cleanup(
+        &self,
+        seen: &GroupStatus,
+        has_added: bool,
+        is_interrupted: bool,
+    ) -> Vec<JoinChange> {
+        let free = own_lock(seen).map(|lock| JoinChange::WriteLock(LockWrite::delete(lock)));
+        if free.is_none() && !has_added {
             return Vec::new();
-        };
+        }
         let cluster = rules::running_cluster(&seen.view).zip(seen.own());
         let member = cluster.and_then(|(cluster, own)| {
             cluster
@@ -185,90 +218,18 @@ impl Planner {
                 .iter()
                 .find(|member| rules::is_own_member(&self.spec, own, member))
         });
-        let free = JoinChange::WriteLock(LockWrite::delete(lock));
-        match member {
-            Some(member) if member.is_learner && !member.has_published() && !is_interrupted => {
-                let why = "this instance's learner, which never started";
-                vec![
-                    JoinChange::DeleteEnvironment,
-                    JoinChange::Remove(member.clone(), why),
-                    free,
-                ]
-            }
-            _ => vec![free],
+        let mut changes = Vec::new();
+        if let Some(member) =
+            member.filter(|member| member.is_learner && !member.has_published() && !is_interrupted)
+        {
+            let why = "this instance's learner, which never started";
+            changes = vec![
+                JoinChange::DeleteEnvironment,
+                JoinChange::Remove(member.clone(), why),
+            ];
         }
-    }
-
-    /// `--dry-run`: the steps that would follow from one poll, if each of them succeeded. It is
-    /// ready if etcd would be allowed to start.
-    pub fn preview(&mut self, mut seen: GroupStatus, mut disk: DiskState) -> Finding {
-        let mut lines = Vec::new();
-        let mut finding = Finding::unknown("the steps do not end");
-        for _ in 0..MAX_PREVIEW_STEPS {
-            match self.step(&seen, &disk, Duration::ZERO) {
-                JoinStep::Apply(change) => {
-                    lines.push(format!("would {change}"));
-                    if let JoinChange::WriteEnvironment(record) = &change {
-                        let variables = record.environment.lines().filter(|l| !l.starts_with('#'));
-                        lines.extend(variables.map(str::to_owned));
-                    }
-                    self.assume_applied(change, &mut seen, &mut disk);
-                }
-                JoinStep::Wait(_) if self.may_etcd_start => {
-                    finding = Finding::ready(
-                        "`join` would take these steps, and go on until this member is a voter",
-                    );
-                    break;
-                }
-                JoinStep::Wait(found) | JoinStep::Finish(found) => {
-                    finding = found;
-                    break;
-                }
-            }
-        }
-        finding.details.extend(lines);
-        finding.warn("this is a dry run, so nothing was changed")
-    }
-
-    fn assume_applied(&mut self, change: JoinChange, seen: &mut GroupStatus, disk: &mut DiskState) {
-        self.applied(&change);
-        let lists = seen
-            .view
-            .answers
-            .values_mut()
-            .flat_map(|answer| &mut answer.list);
-        match change {
-            JoinChange::WriteEnvironment(record) => {
-                disk.environment = Some(record.environment.clone());
-                disk.record = Some(record);
-            }
-            JoinChange::SaveRecord(record) => disk.record = Some(record),
-            JoinChange::WriteLock(write) => {
-                let revision = write.revision + 1;
-                self.claim = Claim::during(&write).after(Some(TxnOutcome::Done(revision)));
-                seen.lock = Ok(write.record.map(|record| HeldLock {
-                    revision,
-                    record: Some(record),
-                    stale: None,
-                    ec2_error: None,
-                }));
-            }
-            JoinChange::Remove(gone, _) => {
-                lists.for_each(|list| list.members.retain(|m| m.id != gone.id))
-            }
-            JoinChange::AddLearner(url) => lists.for_each(|list| {
-                list.members.push(Member {
-                    peer_urls: vec![url.clone()],
-                    is_learner: true,
-                    ..Member::default()
-                })
-            }),
-            // What follows a promotion depends on how the member then answers.
-            JoinChange::Promote(_) => {
-                seen.view.answers.clear();
-            }
-            JoinChange::LetEtcdStart | JoinChange::DeleteEnvironment => {}
-        }
+        changes.extend(free);
+        changes
     }
 }
 
@@ -294,7 +255,7 @@ impl Inputs<'_> {
         let mut finding = if disk.has_data {
             Finding::pending("this member has started, and waits for a quorum")
         } else {
-            match rules::initial_members(spec, seen, own, disk) {
+            match initial_members(spec, seen, own, disk) {
                 Ok(members) => {
                     match self.configure(environment::for_initial_member(spec, own, &members)) {
                         Some(step) => return step,
@@ -329,12 +290,17 @@ impl Inputs<'_> {
                 return self.finish();
             }
             (None, _) if disk.has_data => {
-                return JoinStep::Finish(Finding::broken(format!(
+                let mut finding = Finding::broken(format!(
                     "this instance's data is in {}, but cluster {:x} does not list this instance as a \
-                     member. `join` never deletes data: replace the instance, or move the data away",
+                     member. `join` never deletes data",
                     spec.data_dir.display(),
                     cluster.list.cluster
-                )));
+                ));
+                finding.details.push(
+                    "replace the instance, or move the data away and run `cfn-ready join` again"
+                        .into(),
+                );
+                return JoinStep::Finish(finding);
             }
             // An initial member that is late, or a voter that someone added for us, changes no membership.
             (_, Some(voter)) if !voter.member.is_learner => {
@@ -348,9 +314,24 @@ impl Inputs<'_> {
         if let Some(step) = self.refuse_old_release() {
             return step;
         }
+        let former =
+            this.filter(|this| startable.is_none() && rules::is_silent(&seen.view, this.member));
+        let refusal =
+            former.and_then(|former| rules::check_data_is_lost(spec, former.member, now).err());
+        let cannot_start = || {
+            rules::check_can_start(spec, own, seen)
+                .err()
+                .filter(|_| startable.is_none())
+        };
+        if let Some(finding) = refusal
+            .or_else(cannot_start)
+            .map(|refusal| *refusal)
+            .or(seen.alarm.clone())
+        {
+            return without_lock(seen, finding);
+        }
         let is_gone = |other: &&Member| {
-            this.is_none_or(|this| this.member.id != other.id)
-                && self.planner.unlisted.may_remove(seen, other, now)
+            this.is_none_or(|this| this.member.id != other.id) && rules::may_remove(seen, other)
         };
         let step = match (cluster.list.members.iter().find(is_gone), startable, this) {
             (Some(gone), ..) => {
@@ -393,7 +374,8 @@ impl Inputs<'_> {
         )
     }
 
-    /// `None` once the lock has been granted to this process for all of the poll.
+    /// `None` once the lock has been granted to this process for all of the poll, or if this is a
+    /// repair that may go on under another member's lock.
     fn take_lock(&self, cluster: &ClusterHealth<'_>) -> Option<JoinStep> {
         let GroupStatus {
             instance, clock, ..
@@ -402,6 +384,8 @@ impl Inputs<'_> {
             purpose: LockPurpose::Join,
             reason: "it is joining the cluster".into(),
             instance: Some(instance.clone()),
+            location: None,
+            peer_url: Some(self.spec.own_peer_url(self.own)),
             writer: self.planner.writer,
         };
         let write = match (own_lock(self.seen), &self.seen.lock) {
@@ -421,7 +405,10 @@ impl Inputs<'_> {
                     |lock: &&HeldLock| !is_orphaned(lock, instance, self.disk.has_data, &alive);
                 let finding = availability(lock.as_ref().filter(counts), *clock);
                 if !finding.is_ready() {
-                    return Some(JoinStep::Wait(finding));
+                    let is_repair = lock
+                        .as_ref()
+                        .is_some_and(|lock| allows_repair(lock, cluster.healthy(), self.spec.size));
+                    return (!is_repair).then_some(JoinStep::Wait(finding));
                 }
                 request.claim(None, lock.as_ref(), *clock)
             }
@@ -434,11 +421,10 @@ impl Inputs<'_> {
         if let Some(step) = self.start(cluster, learner.member) {
             return step;
         }
-        if rules::may_promote(self.spec, self.own, &self.seen.view) {
-            return JoinStep::Apply(JoinChange::Promote(learner.member.id));
+        match rules::check_may_promote(self.spec, self.own, self.seen, learner) {
+            Ok(()) => JoinStep::Apply(JoinChange::Promote(learner.member.id)),
+            Err(refusal) => JoinStep::Wait(*refusal),
         }
-        let reason = format!("this member is a learner, and {}", rules::trouble(learner));
-        JoinStep::Wait(Finding::pending(reason).then_run("journalctl -b -u etcd"))
     }
 
     /// The lock is freed before the record says that all is done, since nothing is polled after that.

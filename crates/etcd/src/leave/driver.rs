@@ -23,8 +23,10 @@ use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_fo
 use crate::client::EtcdError;
 use crate::client::lock::wall_clock;
 use crate::lock::{LockDriver, Release, ShowChecks, UnlockReason, reports};
-use crate::observe::GroupWatch;
+use crate::observe::{GroupWatch, pending_stop};
 use crate::spec::{HookResult, LeaveSpec, Level};
+use crate::view::PendingStop;
+use base::retry::RetryClass;
 
 const RECORD_FILE: &str = "leave.json";
 /// How often a departing instance asks whether its hook is open, or Auto Scaling has retained it.
@@ -36,6 +38,8 @@ const GROUP_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_GROUP_TIMEOUT: Duration = Duration::from_secs(3);
 /// A sixth of the shortest heartbeat timeout that a hook can have.
 const METADATA_INTERVAL: Duration = Duration::from_secs(5);
+/// For how long a shutdown is held up by the result.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(15);
 const WAITING: &str = "waiting for Auto Scaling to terminate this instance";
 const ANSWERED: &str = "the hook has its result; waiting in case it opens again";
 
@@ -60,10 +64,20 @@ pub async fn watch(
     };
     tracing::info!("{WAITING}");
     notify::status(WAITING);
+    let mut is_settled_in_pool = false;
     loop {
         let target = until_answered(async || aws.lifecycle().await).await?;
         match action_for(driver.record.as_ref(), target, wall_clock()) {
-            NoticeAction::None => sleep(METADATA_INTERVAL).await,
+            NoticeAction::AskHook if !is_settled_in_pool => {
+                let hook = driver.hook(&aws, Destination::WarmPool);
+                if hook.is_open().await {
+                    driver.save(None).await;
+                } else {
+                    is_settled_in_pool = hook.has_reached_warm_pool().await;
+                    sleep(METADATA_INTERVAL).await;
+                }
+            }
+            NoticeAction::None | NoticeAction::AskHook => sleep(METADATA_INTERVAL).await,
             NoticeAction::SaveInService => driver.save(None).await,
             NoticeAction::Done(result) => {
                 let hook = driver.hook(&aws, Destination::Termination);
@@ -123,6 +137,40 @@ pub async fn watch(
             }
         }
     }
+}
+
+/// Called when `leave` is stopped. A host without etcd that shuts down during its departure sends
+/// CONTINUE, since nothing else would. Returns true if the hook has taken it.
+pub async fn answer_at_shutdown(spec: &LeaveSpec, aws: &Aws) -> bool {
+    let answer = async {
+        if spec.lock.is_some() || !matches!(pending_stop().await, Some(PendingStop::Shutdown)) {
+            return false;
+        }
+        let destination = match aws.lifecycle().await {
+            Ok(Lifecycle::Terminated) => Destination::Termination,
+            Ok(Lifecycle::WarmPool) => Destination::WarmPool,
+            _ => return false,
+        };
+        let spec = HookSpec {
+            hook: spec.hook.clone(),
+        };
+        let hook = TerminateHook {
+            aws,
+            destination,
+            spec,
+            seems_retained: Cell::new(false),
+        };
+        loop {
+            match hook.complete(HookResult::Continue).await {
+                HookReply::Failed {
+                    class: RetryClass::Transient,
+                    ..
+                } => sleep(Duration::from_secs(1)).await,
+                reply => return reply == HookReply::Accepted,
+            }
+        }
+    };
+    timeout(SHUTDOWN_TIMEOUT, answer).await == Ok(true)
 }
 
 /// Asks the metadata service until it answers, and logs the first failure.
@@ -207,7 +255,8 @@ impl LeaveDriver<'_> {
             } else {
                 Level::MayStop
             };
-            etcd = Some(LockDriver::open(lock, self.aws.clone(), level).await);
+            let driver = etcd.insert(LockDriver::open(lock, self.aws.clone(), level).await);
+            driver.probe.spec.is_leaving = true;
             let _ = timeout(FIRST_GROUP_TIMEOUT, group_was_read.notified()).await;
         }
         let mut warnings = Vec::new();

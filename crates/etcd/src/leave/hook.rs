@@ -64,6 +64,13 @@ impl TerminateHook<'_> {
         is_retained(state.as_ref())
     }
 
+    /// Whether the instance is past every hook on its way into a warm pool.
+    pub async fn has_reached_warm_pool(&self) -> bool {
+        self.instance()
+            .await
+            .is_some_and(|instance| instance.has_reached_warm_pool())
+    }
+
     /// The instance's state cannot tell this hook from another, but a heartbeat can.
     pub async fn is_open(&self) -> bool {
         self.spec.heartbeat(self.aws).await.is_ok()

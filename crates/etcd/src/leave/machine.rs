@@ -146,6 +146,8 @@ impl Leave {
             .timeout
             .saturating_sub(Duration::from_secs(waited.unwrap_or(0)));
         let request = LockRequest {
+            location: None,
+            peer_url: None,
             purpose: if spec.removes_member {
                 LockPurpose::Remove
             } else {

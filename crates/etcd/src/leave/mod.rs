@@ -5,7 +5,7 @@ mod hook;
 mod machine;
 mod notice;
 
-pub use driver::watch;
+pub use driver::{answer_at_shutdown, watch};
 #[cfg(test)]
 pub(super) use {
     hook::HookReply,

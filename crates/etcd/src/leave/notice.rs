@@ -39,6 +39,8 @@ pub struct LeaveRecord {
 pub enum NoticeAction {
     None,
     SaveInService,
+    /// It is bound for a warm pool, and only an open terminate hook can show that it was in service.
+    AskHook,
     /// Begin this departure, or go on with it.
     Depart(Departure),
     /// It is being terminated, and its hook has this result.
@@ -56,6 +58,7 @@ pub fn action_for(record: Option<&LeaveRecord>, target: Lifecycle, now: i64) -> 
         (Lifecycle::Terminated, ..) => Destination::Termination,
         // The first way into a warm pool passes the launch hook, and leaves nothing behind.
         (Lifecycle::WarmPool, Some(_), _) => Destination::WarmPool,
+        (Lifecycle::WarmPool, None, _) => return NoticeAction::AskHook,
         _ => return NoticeAction::None,
     };
     match last.filter(|last| last.destination == destination) {

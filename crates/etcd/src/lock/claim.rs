@@ -12,7 +12,11 @@ use crate::rules::lock::LockPurpose;
 pub struct LockRequest {
     pub purpose: LockPurpose,
     pub reason: String,
+    /// The instance that the member runs on, if that is known.
     pub instance: Option<String>,
+    /// See [`LockHolder`].
+    pub location: Option<String>,
+    pub peer_url: Option<String>,
     /// A random number for this process.
     pub writer: u32,
 }
@@ -32,6 +36,8 @@ impl LockRequest {
                 member: member.map(|(id, _)| format!("{id:x}")),
                 name: member.map_or(instance, |(_, name)| name).into(),
                 instance: self.instance.clone(),
+                location: self.location.clone(),
+                peer_url: self.peer_url.clone(),
             },
             reason: self.reason.clone(),
             since: clock,

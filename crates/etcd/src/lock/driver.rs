@@ -8,10 +8,10 @@ use base::{CheckReport, Finding, MemberAnswer, Permanence, StateChange, Verdict}
 use host::state::StateDirectory;
 use host::watchers::Clock;
 
-use super::{LockAction, LockEvent, LockMachine};
+use super::{LockAction, LockEvent, LockMachine, LockPurpose, LockRequest};
 use crate::client::lock::{LockWrite, wall_clock};
 use crate::client::{EtcdConnection, EtcdError, TxnOutcome};
-use crate::observe::{MembershipProbe, Network};
+use crate::observe::{MembershipProbe, Network, own_location};
 use crate::spec::{Level, LockSpec};
 use crate::view::MembershipStatus;
 
@@ -35,7 +35,7 @@ pub struct LockDriver {
     /// This member's last answer, as the state directory holds it.
     stored: Option<MemberAnswer>,
     /// This host's EC2 instance, if it is one.
-    pub instance: Option<String>,
+    instance: Option<String>,
 }
 
 impl LockDriver {
@@ -59,6 +59,23 @@ impl LockDriver {
             store,
             stored,
             instance,
+        }
+    }
+
+    /// A request for the lock, on behalf of the member. With `--etcd-member`, that may run on
+    /// another instance than this one.
+    pub fn request_to_stop(&self, reason: String) -> LockRequest {
+        let instance = self
+            .instance
+            .clone()
+            .filter(|_| self.spec.etcd.member.is_none());
+        LockRequest {
+            purpose: LockPurpose::Stop,
+            reason,
+            location: instance.as_ref().and_then(|_| own_location(&self.aws)),
+            instance,
+            peer_url: None,
+            writer: fastrand::u32(..),
         }
     }
 

@@ -18,7 +18,7 @@ pub(super) use self::window::StabilityWindow;
 use super::client::lock::LockWrite;
 use super::client::{EtcdError, TxnOutcome};
 
-pub use super::rules::lock::{LockPurpose, UnlockReason};
+pub use super::rules::lock::{LockPurpose, SHUTTING_DOWN, UnlockReason, is_shutdown_command};
 use base::{Finding, Verdict};
 
 use super::view::MembershipStatus;

@@ -10,7 +10,7 @@ use super::{
 use crate::client::lock::LockWrite;
 use crate::client::{EtcdError, TxnOutcome};
 use crate::rules::lock::{TAKEN_AGAIN, key_failure, reason_to_keep};
-use crate::view::{Membership, MembershipStatus};
+use crate::view::{Membership, MembershipStatus, PendingStop};
 
 /// It frees one revision only: the one that it was given, or else the first that it sees.
 enum State {
@@ -108,7 +108,8 @@ impl Release {
             self.reason,
             UnlockReason::AfterCommand(_) | UnlockReason::AfterSharedCommand
         );
-        if ran_command && !self.health.is_ready() {
+        let is_shutting_down = status.pending_stop == Some(PendingStop::Shutdown);
+        if ran_command && !self.health.is_ready() && !is_shutting_down {
             return self.wait(status);
         }
         vec![LockAction::Finish(Verdict::Ready)]

@@ -16,24 +16,26 @@ use tokio::time::{Instant, timeout_at};
 use url::Url;
 
 use super::divergence::Divergences;
-use super::{AwsReader, Depth, Network, Transport};
+use super::links::{LinkProbe, WARNINGS_INTERVAL, metrics_age};
+use super::{AwsReader, Depth, Network, Transport, instances};
 use crate::client::grpc::Member;
-use crate::client::lock::{HeldLock, LockRecord, LockWrite};
-use crate::client::{EtcdError, MAX_URLS, MemberList, READ_TIMEOUT, TxnOutcome, address};
-use crate::rules::health::{ClusterHealth, FaultKind, reference_list};
+use crate::client::lock::{HeldLock, LockRecord, LockWrite, StaleReason};
+use crate::client::{EtcdError, MemberList, READ_TIMEOUT, TxnOutcome, address};
+use crate::rules::health::reference_list;
 use crate::rules::verdict::Assessment;
 use crate::rules::{self, instance};
 use crate::spec::{EtcdSpec, Level};
-use crate::view::{ApiKind, ClusterView, EndpointAnswer, InstanceStatus, PeerLinks, PortState};
+use crate::view::{ApiKind, ClusterView, EndpointAnswer, InstanceStatus, PortState};
 
 /// How long a yes waits for the members that it does not need, for the sake of the table.
 const GRACE: Duration = Duration::from_millis(250);
-/// For how long a working link is not checked again.
-const LINKS_INTERVAL: Duration = Duration::from_secs(5);
-/// The same for this member's metrics, where only warnings come of them.
-pub const WARNINGS_INTERVAL: Duration = Duration::from_secs(60);
+/// The first poll may be the only one, so it is repeated during an election, for as long as one takes.
+const ELECTION_TIME: Duration = Duration::from_secs(2);
+const ELECTION_PAUSE: Duration = Duration::from_millis(500);
 /// How often EC2 is asked about one holder of the lock.
 const EC2_INTERVAL: Duration = Duration::from_secs(5);
+/// For that question. Short enough not to count as a gap between polls.
+const HOLDER_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// The listed endpoints by where they are. Those on other hosts are left out.
 pub struct LocalEndpoints {
@@ -62,6 +64,7 @@ impl LocalEndpoints {
 #[derive(Clone)]
 struct FormerPeers {
     cluster: u64,
+    own_id: u64,
     urls: Vec<Url>,
 }
 
@@ -73,6 +76,7 @@ impl FormerPeers {
             .filter(|member| member.id != list.member);
         FormerPeers {
             cluster: list.cluster,
+            own_id: list.member,
             urls: others
                 .flat_map(|member| Member::urls(&member.client_urls))
                 .collect(),
@@ -84,6 +88,7 @@ impl FormerPeers {
         let (_, last) = store.read(Vec::new()).await.member?;
         Some(FormerPeers {
             cluster: u64::from_str_radix(&last.cluster_id, 16).ok()?,
+            own_id: rules::membership::member_id(&last)?,
             urls: Member::urls(&last.peers).collect(),
         })
     }
@@ -96,6 +101,8 @@ struct HolderStatus {
     status: InstanceStatus,
 }
 
+type LockReading = Result<Option<HeldLock>, EtcdError>;
+
 /// Reads one cluster, and remembers what later polls need.
 pub struct ClusterClient<T> {
     transport: Rc<T>,
@@ -105,9 +112,12 @@ pub struct ClusterClient<T> {
     confirmed_member: Option<u64>,
     /// Once the local endpoint has answered for two members, it is a proxy for good.
     rotates: bool,
-    /// When each member's peer port last accepted a connection.
-    last_open: BTreeMap<u64, Duration>,
+    pub(super) links: LinkProbe,
     holder: Option<HolderStatus>,
+    /// The last reading of `force-new-cluster`, and the last of a lock that could only give a warning.
+    forces_new_cluster: Option<(Duration, Option<String>)>,
+    lock_for_warnings: Option<(Duration, LockReading)>,
+    has_polled: bool,
     /// The addresses that served reads at the last poll, best first, each with its member if known.
     serving: Vec<(Option<u64>, String)>,
 }
@@ -121,7 +131,10 @@ impl<T: Transport> ClusterClient<T> {
             former_peers: None,
             confirmed_member: None,
             rotates: false,
-            last_open: BTreeMap::new(),
+            links: LinkProbe::default(),
+            forces_new_cluster: None,
+            lock_for_warnings: None,
+            has_polled: false,
             holder: None,
             serving: Vec::new(),
         }
@@ -132,11 +145,36 @@ impl<T: Transport> ClusterClient<T> {
         &self.transport
     }
 
+    pub(super) fn shared_transport(&self) -> Rc<T> {
+        self.transport.clone()
+    }
+
     /// Asks the listed endpoints and then every member, side by side. `local` is the only listed
     /// endpoint on this host.
     pub async fn poll(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {
         let began = self.transport.now();
-        let (mut view, connections) = self.ask_all(spec, local).await;
+        let transport = self.transport.clone();
+        let max_age = if spec.level.is_gate() {
+            Duration::from_secs(2)
+        } else {
+            WARNINGS_INTERVAL
+        };
+        let known = self
+            .forces_new_cluster
+            .take()
+            .filter(|(read, _)| began < *read + max_age);
+        let setting = async {
+            match local.filter(|_| spec.level != Level::Quorum && !spec.is_leaving) {
+                Some(local) if known.is_none() => {
+                    Some((began, transport.forces_new_cluster(local).await))
+                }
+                _ => known,
+            }
+        };
+        let ((mut view, connections), setting) =
+            tokio::join!(self.ask_through_election(spec, local), setting);
+        view.forces_new_cluster = setting.clone().and_then(|(_, setting)| setting);
+        self.forces_new_cluster = setting;
         if asks_members(spec, &view)
             && let Some(list) = reference_list(&view).cloned()
         {
@@ -145,7 +183,7 @@ impl<T: Transport> ClusterClient<T> {
                 .compare(transport, &list, &mut view, &connections)
                 .await;
             self.divergences.apply(&mut view);
-            view.links = self.read_links(spec, &view, began).await;
+            view.links = self.links.read(transport, spec, &view, began).await;
         }
         view
     }
@@ -188,19 +226,33 @@ impl<T: Transport> ClusterClient<T> {
     ) -> Finding {
         let mut finding = assessment.finding();
         if let Some(cluster) = &assessment.cluster
-            && let Some(address) =
-                rules::lock::address_to_read(assessment.spec.level, cluster, &finding)
+            && assessment.spec.level != Level::Quorum
+            && !assessment.spec.lock_key.is_empty()
+            && let Some(address) = rules::lock::address_to_read(cluster, &finding)
         {
-            self.prefer(vec![(None, address.into())]);
-            let healthy = cluster.statuses.iter().filter(|status| status.is_healthy());
-            let healthy: Vec<_> = healthy.map(|status| status.member.id).collect();
-            let lock = self.read_lock(assessment.spec, &healthy, aws).await;
+            let now = self.transport.now();
+            let is_recent = |(read, _): &(Duration, _)| {
+                assessment.spec.level == Level::Member && now < *read + WARNINGS_INTERVAL
+            };
+            let (read, lock) = match self.lock_for_warnings.take().filter(is_recent) {
+                Some(recent) => recent,
+                None => {
+                    self.prefer(vec![(None, address.into())]);
+                    (
+                        now,
+                        self.read_lock(assessment.spec, &cluster.serving_ids(), aws)
+                            .await,
+                    )
+                }
+            };
             rules::lock::apply_to_verdict(
                 &mut finding,
+                assessment.spec,
                 cluster,
                 &lock,
                 self.transport.wall_clock(),
             );
+            self.lock_for_warnings = Some((read, lock));
         }
         finding
     }
@@ -245,29 +297,42 @@ impl<T: Transport> ClusterClient<T> {
         };
         // An earlier list might lack a holder that has only just joined.
         let list = self.transport.members(&connection, READ_TIMEOUT).await?;
-        lock.stale = rules::lock::stale_in_etcd(record, &list, self.transport.wall_clock());
+        lock.stale = rules::lock::stale_in_etcd(record, &list, alive, self.transport.wall_clock());
         if lock.stale.is_none()
             && let Some(id) = rules::lock::instance_to_check(record, alive)
         {
-            let status = self.holder_status(id, aws).await;
-            lock.stale = rules::lock::stale_in_ec2(record, &status, self.transport.wall_clock());
-            if let InstanceStatus::Unknown(cause) = status {
-                lock.ec2_error = Some(format!(
+            let status = self.holder_status(id, record, aws).await;
+            lock.stale = instance::is_gone(&status).then_some(StaleReason::InstanceGone);
+            lock.ec2_error = match status {
+                InstanceStatus::Unknown(cause) => Some(format!(
                     "cannot tell whether {id} is gone: ec2:DescribeInstances failed ({cause})"
-                ));
-            }
+                )),
+                InstanceStatus::NeverSeen => Some(format!(
+                    "EC2 does not list {id}, but it may be in another region or account"
+                )),
+                _ => None,
+            };
         }
         Ok(Some(lock))
     }
 
-    async fn holder_status(&mut self, id: &str, aws: &impl AwsReader) -> InstanceStatus {
+    async fn holder_status(
+        &mut self,
+        id: &str,
+        record: &LockRecord,
+        aws: &impl AwsReader,
+    ) -> InstanceStatus {
         if let Some(last) = &self.holder
             && last.instance == id
             && self.transport.now() < last.asked + EC2_INTERVAL
         {
             return last.status.clone();
         }
-        let status = instance::of_holder(id, aws.is_instance_terminated(id).await);
+        let status = tokio::select! {
+            biased;
+            status = instances::of_holder(aws, id, record, self.transport.wall_clock()) => status,
+            () = self.transport.sleep(HOLDER_TIMEOUT) => InstanceStatus::Unknown("no answer in time".into()),
+        };
         self.holder = Some(HolderStatus {
             instance: id.into(),
             asked: self.transport.now(),
@@ -298,6 +363,24 @@ impl<T: Transport> ClusterClient<T> {
             answer.peer_port_members = self.transport.members_at_peer_port(spec, &url).await;
         }
         (address(url), answer)
+    }
+
+    async fn ask_through_election(
+        &mut self,
+        spec: &EtcdSpec,
+        local: Option<&Url>,
+    ) -> (ClusterView, BTreeMap<String, T::Connection>) {
+        let mut until = self.transport.now();
+        if !std::mem::replace(&mut self.has_polled, true) {
+            until += ELECTION_TIME;
+        }
+        loop {
+            let answers = self.ask_all(spec, local).await;
+            if self.transport.now() >= until || !Assessment::new(spec, &answers.0).met_election() {
+                return answers;
+            }
+            self.transport.sleep(ELECTION_PAUSE).await;
+        }
     }
 
     async fn ask_all(
@@ -354,8 +437,9 @@ impl<T: Transport> ClusterClient<T> {
                     self.prefetch_metrics(spec, &url, true);
                 }
                 view.proxied = self.is_proxy(spec, &url, &answer).await;
-                if spec.level.is_gate() && !view.proxied {
+                if spec.level != Level::Quorum && !view.proxied {
                     to_ask.extend(self.fallback_peers(spec, &answer).await);
+                    view.former_id = self.former_peers.as_ref().map(|peers| peers.own_id);
                 }
             } else if self.is_former_peer(&url, &answer) {
                 view.former_peers.insert(address(&url));
@@ -477,121 +561,6 @@ impl<T: Transport> ClusterClient<T> {
             .map(async |member| self.is_here(member).await.then_some(member.id));
         join_all(here).await.into_iter().flatten().collect()
     }
-
-    /// Gathers the members' own word on their peer connections, and tries ports from this host.
-    ///
-    /// Where all is well, this collects metrics that were read beside the other calls, and on a
-    /// follower's host tries the other followers' peer ports.
-    async fn read_links(
-        &mut self,
-        spec: &EtcdSpec,
-        view: &ClusterView,
-        began: Duration,
-    ) -> PeerLinks {
-        let Some(cluster) = ClusterHealth::assess(spec.member.as_deref(), view) else {
-            return PeerLinks::default();
-        };
-        let usual_age = |is_local| metrics_age(spec, is_local);
-        let mut links = PeerLinks {
-            connected: self
-                .read_connections(spec, view, cluster.list, usual_age)
-                .await,
-            host: cluster
-                .this
-                .filter(|_| view.local.is_some())
-                .map(|this| this.id),
-            ..PeerLinks::default()
-        };
-
-        // With no link evidence yet, every member that does not answer is silent or never started.
-        let statuses = cluster.statuses.iter();
-        let silent =
-            statuses.filter(|status| status.has(FaultKind::Silent) || status.has(FaultKind::Dead));
-        let silent: Vec<_> = silent.map(|status| status.member).collect();
-        let mut to_try = silent.clone();
-        let mut is_in_doubt = !silent.is_empty();
-        let now = self.transport.now();
-        self.last_open
-            .retain(|_, when| now < *when + LINKS_INTERVAL);
-        for [one, other] in cluster.healthy_pairs() {
-            let is_doubted = links.is_in_doubt(one.id, other.id);
-            is_in_doubt |= is_doubted;
-            for (own, peer) in [(one, other), (other, one)] {
-                // The reads have proved the leader's links, and a member logs each bare connection
-                // to a TLS port, so only those between followers are tried, and not at each poll.
-                let is_unseen = spec.needs_links()
-                    && !cluster
-                        .leader
-                        .is_some_and(|leader| [own.id, peer.id].contains(&leader))
-                    && !self.last_open.contains_key(&peer.id);
-                if links.host == Some(own.id) && (is_doubted || is_unseen) {
-                    to_try.push(peer);
-                }
-            }
-        }
-
-        let fresh = async {
-            if is_in_doubt {
-                let this_poll = |_| Some(self.transport.now().saturating_sub(began));
-                links.connected = self
-                    .read_connections(spec, view, cluster.list, this_poll)
-                    .await;
-            }
-        };
-        (links.peer_ports, links.client_ports, ()) = tokio::join!(
-            self.try_ports(&to_try, |member| &member.peer_urls),
-            self.try_ports(&silent, |member| &member.client_urls),
-            fresh
-        );
-        let open = links
-            .peer_ports
-            .iter()
-            .filter(|(_, port)| **port == PortState::Open);
-        let now = self.transport.now();
-        self.last_open.extend(open.map(|(id, _)| (*id, now)));
-        links
-    }
-
-    /// The peers that each member with quorum is connected to, by its metrics.
-    async fn read_connections(
-        &self,
-        spec: &EtcdSpec,
-        view: &ClusterView,
-        reference: &MemberList,
-        max_age: impl Fn(bool) -> Option<Duration>,
-    ) -> BTreeMap<u64, BTreeSet<u64>> {
-        let mut addresses = BTreeMap::new();
-        for (address, answer) in &view.answers {
-            if let (Ok(_), Ok(list)) = (&answer.read, &answer.list)
-                && list.is_same_cluster(reference)
-                && (view.local.as_ref() == Some(address) || !addresses.contains_key(&list.member))
-            {
-                addresses.insert(list.member, address);
-            }
-        }
-        let read = async |(id, address): (u64, &String)| {
-            let max_age = max_age(view.local.as_ref() == Some(address))?;
-            let metrics = self.transport.metrics(spec, address, max_age).await?;
-            metrics.links.clone().filter(|(own, _)| *own == id)
-        };
-        let reads = addresses.into_iter().map(read);
-        join_all(reads).await.into_iter().flatten().collect()
-    }
-
-    /// The best state of each member's ports.
-    async fn try_ports(
-        &self,
-        members: &[&Member],
-        urls: fn(&Member) -> &Vec<String>,
-    ) -> BTreeMap<u64, PortState> {
-        let try_member = async |member: &&Member| {
-            let urls: Vec<_> = Member::urls(urls(member)).take(MAX_URLS).collect();
-            let states = join_all(urls.iter().map(|url| self.transport.port_state(url))).await;
-            Some((member.id, states.into_iter().flatten().min()?))
-        };
-        let tries = members.iter().map(try_member);
-        join_all(tries).await.into_iter().flatten().collect()
-    }
 }
 
 impl ClusterClient<Network> {
@@ -604,15 +573,6 @@ impl ClusterClient<Network> {
         let value = write.record.as_ref().map(LockRecord::encode);
         let connection = self.connect(spec, None).await?;
         connection.swap(&spec.lock_key, write.revision, value).await
-    }
-}
-
-/// How old an endpoint's metrics may be while nothing is wrong. `None` if they are not wanted.
-fn metrics_age(spec: &EtcdSpec, is_local: bool) -> Option<Duration> {
-    if spec.needs_links() {
-        Some(LINKS_INTERVAL)
-    } else {
-        (is_local && spec.level != Level::Quorum).then_some(WARNINGS_INTERVAL)
     }
 }
 

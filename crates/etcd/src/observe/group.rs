@@ -1,28 +1,35 @@
 //! Polls this instance's Auto Scaling group: all of it for `join`, and its size for `leave`.
 
 use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aws::auto_scaling::Group;
+use aws::history::Timestamp;
 use aws::{Aws, AwsError, Ec2Instance, GROUP_TAG, StackTags};
+use base::MemberAnswer;
 use base::text::{count, truncate};
 use futures_util::future::join_all;
 
-use super::{AwsReader, ClusterClient, Transport};
+use super::{AwsReader, ClusterClient, Transport, instances};
 use crate::client::EtcdError;
 use crate::client::grpc::Member;
+use crate::rules::health::{ClusterHealth, MemberStatus};
+use crate::rules::verdict::Assessment;
 use crate::rules::{instance, join};
 use crate::spec::{EtcdSpec, JoinSpec};
-use crate::view::{DesiredCapacity, GroupHistory, GroupStatus, InstanceStatus, PeerInstance};
+use crate::view::{
+    ClusterView, DesiredCapacity, GroupHistory, GroupStatus, InstanceStatus, PeerInstance,
+};
 
 /// For how long `join` uses a list of the group again. AWS limits the rate of calls for the whole account.
 const GROUP_LIFETIME: Duration = Duration::from_secs(3);
+/// For how long the release of the installed etcd is taken to stay the same.
+const RELEASE_LIFETIME: Duration = Duration::from_secs(10);
 /// Far more than any etcd cluster has, even while all of it is being replaced.
 const MAX_INSTANCES: usize = 64;
 /// `leave` does not ask the instances of a larger group, which is no etcd cluster.
 const MAX_CANDIDATES: usize = 32;
-/// A new group has one activity for each instance, and a page holds 100.
-const MAX_ACTIVITY_PAGES: usize = 10;
 const STACK_ID_TAG: &str = "aws:cloudformation:stack-id";
 
 /// The group's instances, by Auto Scaling and EC2 together.
@@ -33,6 +40,9 @@ struct InstanceList {
     /// The ids of all that Auto Scaling lists.
     ids: Vec<String>,
     capacity: usize,
+    /// The ids of those that it lists as being in a warm pool.
+    pooled: Vec<String>,
+    created: Option<Timestamp>,
 }
 
 /// Polls the group, its cluster and the lock for `join`.
@@ -42,6 +52,12 @@ pub struct GroupProbe<T> {
     pub client: ClusterClient<T>,
     /// The last list, and when it was read.
     listed: Option<(Duration, InstanceList)>,
+    /// Since when EC2 has listed no instance at the address of each learner that never started.
+    unlisted_since: BTreeMap<u64, Duration>,
+    /// The learners that an instance which is now gone has added.
+    orphaned_learners: BTreeSet<u64>,
+    /// The release of this host's etcd, and when that was asked.
+    release: Option<(Duration, Option<String>)>,
 }
 
 impl<T: Transport> GroupProbe<T> {
@@ -52,6 +68,9 @@ impl<T: Transport> GroupProbe<T> {
             etcd: etcd.clone(),
             client: ClusterClient::new(transport),
             listed: None,
+            unlisted_since: BTreeMap::new(),
+            orphaned_learners: BTreeSet::new(),
+            release: None,
         }
     }
 
@@ -64,32 +83,143 @@ impl<T: Transport> GroupProbe<T> {
     ) -> Result<GroupStatus, AwsError> {
         let list = self.list(aws, has_data).await?;
         let mut seen = GroupStatus::empty(instance.into());
-        seen.group = list.peers;
+        seen.group = list.peers.clone();
         self.poll_members(&mut seen).await;
-        if let Some(cluster) = join::running_cluster(&seen.view) {
-            let status = async |member: &Member| {
-                let Some((filter, value)) = instance::ec2_filter(member) else {
-                    return (member.id, InstanceStatus::Unmatched);
-                };
-                let reply = aws.describe_instances(filter, &[&value]).await;
-                (member.id, instance::of_member(member, reply, &list.ids))
-            };
-            let silent = cluster
-                .list
-                .members
-                .iter()
-                .filter(|member| join::is_silent(&seen.view, member));
-            seen.instances.extend(join_all(silent.map(status)).await);
+        let clock = self.client.transport().wall_clock();
+        let view = seen.view.clone();
+        if let Some(cluster) = join::running_cluster(&view) {
+            self.read_instances(aws, &cluster, &list, &mut seen).await;
+            self.read_own_member(&cluster, &mut seen).await;
+            // Without the alarms, the next write names the trouble.
+            if let Ok(connection) = self.client.connect(&self.etcd, None).await
+                && let Ok(alarms) = self.client.transport().alarms(&connection).await
+            {
+                seen.alarm = join::alarm_finding(&self.etcd, &seen, &cluster, &alarms);
+            }
             seen.lock = self
                 .client
                 .read_lock(&self.etcd, &cluster.serving_ids(), aws)
                 .await;
+            if let Ok(Some(lock)) = &seen.lock {
+                let orphaned = cluster
+                    .list
+                    .members
+                    .iter()
+                    .filter(|member| instance::was_added_by_gone_holder(member, lock));
+                self.orphaned_learners
+                    .extend(orphaned.map(|member| member.id));
+            }
         } else if !has_data {
-            seen.history = Some(history(aws, instance, list.capacity, self.spec.found).await);
+            seen.history = Some(history(aws, instance, &list, self.spec.found, clock).await);
         }
         seen.clock = self.client.transport().wall_clock();
         seen.lifecycle = aws.lifecycle().await?;
         Ok(seen)
+    }
+
+    /// Asks what has become of the instances of the members that do not answer.
+    async fn read_instances(
+        &mut self,
+        aws: &impl AwsReader,
+        cluster: &ClusterHealth<'_>,
+        list: &InstanceList,
+        seen: &mut GroupStatus,
+    ) {
+        let transport = self.client.transport();
+        let (now, clock) = (transport.now(), transport.wall_clock());
+        let status = async |member: &Member| match instance::ec2_filter(member) {
+            None => InstanceStatus::Unmatched,
+            Some((_, id)) if member.has_started() => {
+                match instances::by_id(aws, &id, clock).await {
+                    InstanceStatus::NeverSeen | InstanceStatus::Unlisted { .. }
+                        if list.ids.contains(&id) =>
+                    {
+                        InstanceStatus::Exists(id)
+                    }
+                    status => status,
+                }
+            }
+            Some(_) if self.orphaned_learners.contains(&member.id) => InstanceStatus::Terminated,
+            Some((filter, address)) => {
+                match instance::by_ec2(aws.describe_instances(filter, &[&address]).await) {
+                    // The address of a terminated instance may have gone to one that is not listed yet.
+                    InstanceStatus::NeverSeen | InstanceStatus::Terminated => {
+                        InstanceStatus::Unlisted {
+                            known_for: now
+                                - self.unlisted_since.get(&member.id).copied().unwrap_or(now),
+                        }
+                    }
+                    status => status,
+                }
+            }
+        };
+        let silent = cluster
+            .list
+            .members
+            .iter()
+            .filter(|member| join::is_silent(&seen.view, member));
+        let statuses = join_all(silent.map(async |member| (member.id, status(member).await))).await;
+        for (id, status) in &statuses {
+            match status {
+                InstanceStatus::Unlisted { .. } => {
+                    self.unlisted_since.entry(*id).or_insert(now);
+                }
+                InstanceStatus::Unknown(_) => {}
+                _ => {
+                    self.unlisted_since.remove(id);
+                }
+            }
+        }
+        seen.instances.extend(statuses);
+    }
+
+    /// Gathers what shows whether this instance's member can work, until it is a healthy voter.
+    async fn read_own_member(&mut self, cluster: &ClusterHealth<'_>, seen: &mut GroupStatus) {
+        let Some(own) = seen.own().cloned() else {
+            return;
+        };
+        let this = cluster
+            .statuses
+            .iter()
+            .find(|status| join::is_own_member(&self.spec, &own, status.member));
+        if this.is_some_and(MemberStatus::is_healthy) {
+            return;
+        }
+        let transport = self.client.shared_transport();
+        if self
+            .release
+            .as_ref()
+            .is_none_or(|(read, _)| transport.now() > *read + RELEASE_LIFETIME)
+        {
+            self.release = Some((transport.now(), transport.installed_release().await));
+        }
+        seen.local.release = self.release.clone().and_then(|(_, release)| release);
+        if let Ok(url) = self.spec.own_peer_url(&own).parse() {
+            seen.local.peer_port = transport.port_state(&url).await;
+        }
+        match this {
+            Some(this)
+                if this.member.has_published()
+                    && join::runs_as_learner(&self.spec, &own, &seen.view) =>
+            {
+                seen.view.links.missing_heartbeats = self
+                    .client
+                    .links
+                    .count_heartbeats(&*transport, &self.etcd, cluster)
+                    .await;
+            }
+            Some(_) => seen.local.journal = transport.journal().await,
+            None => {}
+        }
+    }
+
+    /// This member's place in its cluster by the last poll, so that later commands can ask its peers.
+    pub fn own_answer(&self, seen: &GroupStatus) -> Option<MemberAnswer> {
+        let view = ClusterView {
+            local: Some(self.spec.client_address(seen.own()?)),
+            ..seen.view.clone()
+        };
+        Assessment::new(&self.etcd, &view).member_answer()
     }
 
     /// Polls the members and the lock again. It needs neither the group nor the metadata service,
@@ -171,7 +301,18 @@ async fn list_instances(aws: &impl AwsReader) -> Result<InstanceList, AwsError> 
     }
     let mut described = Vec::new();
     if !ids.is_empty() {
-        described = aws.describe_instances("instance-id", &ids).await?;
+        described = match aws.describe_instances("instance-id", &ids).await {
+            Err(error) if !error.is_forbidden() => {
+                // While a zone is out, its instances are left out.
+                let replies = join_all(ids.iter().map(|id| aws.describe_instance(id))).await;
+                let found: Vec<_> = replies.into_iter().flatten().flatten().collect();
+                if found.is_empty() {
+                    return Err(error);
+                }
+                found
+            }
+            reply => reply?,
+        };
     }
     let peers = group.instances.iter().filter_map(|listed| {
         let is_it = |instance: &&Ec2Instance| instance.instance_id == listed.instance_id;
@@ -191,6 +332,13 @@ async fn list_instances(aws: &impl AwsReader) -> Result<InstanceList, AwsError> 
         peers: peers.collect(),
         ids: ids.into_iter().map(str::to_owned).collect(),
         capacity: group.capacity(),
+        pooled: group
+            .instances
+            .iter()
+            .filter(|i| i.is_in_warm_pool())
+            .map(|i| i.instance_id.clone())
+            .collect(),
+        created: group.created_time,
     })
 }
 
@@ -198,8 +346,9 @@ async fn list_instances(aws: &impl AwsReader) -> Result<InstanceList, AwsError> 
 async fn history(
     aws: &impl AwsReader,
     own_id: &str,
-    capacity: usize,
+    list: &InstanceList,
     found: bool,
+    clock: i64,
 ) -> Result<GroupHistory, AwsError> {
     let name = aws.group_name().await?;
     let tagged = aws
@@ -215,35 +364,33 @@ async fn history(
     let ours = tagged.iter().filter(is_of_our_stack);
     let mut launched: Vec<_> = ours.map(|i| i.instance_id.clone()).collect();
     // EC2 soon drops a terminated instance's tags. Auto Scaling keeps its activities for six weeks.
-    launched.extend(instances_in_activities(aws, &name).await?);
+    let (activities, result) = instances::activities(aws).await;
+    result?;
+    launched.extend(
+        activities
+            .iter()
+            .filter_map(|one| Some(truncate(one.instance()?, 64))),
+    );
+    let is_member = |instance: &&Ec2Instance| list.ids.contains(&instance.instance_id);
+    let times = tagged
+        .iter()
+        .filter(is_member)
+        .map(|instance| instance.launch_time);
+    let times: Option<Vec<_>> = times.chain([list.created]).collect();
+    let is_pooled = |id: &&String| {
+        crate::rules::creation::has_stayed_in_warm_pool(id, list.pooled.contains(id), &activities)
+    };
     Ok(GroupHistory {
+        pooled: launched.iter().filter(is_pooled).cloned().collect(),
         launched,
-        capacity,
+        age: times.and_then(|times| Some(times.iter().min()?.age(clock))),
+        capacity: list.capacity,
         resource_status: if found {
             None
         } else {
             Some(resource_status(aws, own).await)
         },
     })
-}
-
-async fn instances_in_activities(
-    aws: &impl AwsReader,
-    group: &str,
-) -> Result<Vec<String>, AwsError> {
-    let mut ids = Vec::new();
-    aws::for_each_page(
-        "DescribeScalingActivities",
-        MAX_ACTIVITY_PAGES,
-        async |token| {
-            let page = aws.activities(group, token).await?;
-            let named = page.activities.iter().filter_map(|one| one.instance());
-            ids.extend(named.map(|id| truncate(id, 64)));
-            Ok(page.next_token)
-        },
-    )
-    .await?;
-    Ok(ids)
 }
 
 /// The stack's own status would not do: a group that an update adds is created, and the stack is not.

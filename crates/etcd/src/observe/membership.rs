@@ -8,6 +8,7 @@ use url::Url;
 
 use super::{AwsReader, ClusterClient, Discovery, LocalEndpoints, Network, Transport, discover};
 use crate::rules::health::MemberStatus;
+use crate::rules::lock::health_before_unlock;
 use crate::rules::verdict::Assessment;
 use crate::rules::{membership, quorum};
 use crate::spec::{EtcdSpec, Level, LockSpec};
@@ -109,14 +110,20 @@ impl<T: Transport> MembershipProbe<T> {
             .map(|cluster| cluster.serving_ids())
             .unwrap_or_default();
         let lock = self.client.read_lock(&self.spec, &alive, aws).await;
+        let pending_stop = if self.spec.level.is_gate() || !matches!(lock, Ok(Some(_))) {
+            None
+        } else {
+            self.client.transport().pending_stop().await
+        };
         MembershipStatus {
             began,
             ended: now(),
             clock: self.client.transport().wall_clock(),
-            finding,
+            finding: health_before_unlock(finding, pending_stop.as_ref()),
             this,
             members,
             lock,
+            pending_stop,
         }
     }
 

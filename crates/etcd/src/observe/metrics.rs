@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use base::duration::format_duration;
 
+use crate::rules::join::minor_release;
+
 const DEFAULT_QUOTA: f64 = 2_147_483_648.0;
 const FSYNC: &str = "etcd_disk_wal_fsync_duration_seconds";
 const ACTIVE_PEERS: &str = "etcd_network_active_peers{";
@@ -14,6 +16,8 @@ pub struct MemberMetrics {
     pub warnings: Vec<String>,
     /// The member's own id, and those of the peers that it is connected to. Old releases do not tell.
     pub links: Option<(u64, BTreeSet<u64>)>,
+    /// How many link heartbeats it has received from all its peers.
+    pub heartbeats: Option<u64>,
 }
 
 impl MemberMetrics {
@@ -27,6 +31,7 @@ impl MemberMetrics {
         MemberMetrics {
             warnings: warnings(&ours),
             links: links(&ours),
+            heartbeats: heartbeats(&ours),
         }
     }
 }
@@ -46,6 +51,26 @@ fn links(ours: &[(&str, &str)]) -> Option<(u64, BTreeSet<u64>)> {
         }
     }
     Some((own?, peers))
+}
+
+/// etcd counts their bytes as received from member 0. A heartbeat is an empty raft message, whose
+/// size depends on the release.
+fn heartbeats(ours: &[(&str, &str)]) -> Option<u64> {
+    let release = ours
+        .iter()
+        .find_map(|(series, _)| series.strip_prefix("etcd_server_version{server_version=\""))?;
+    let size = match minor_release(release)? {
+        (..=2, _) | (3, ..=3) => 28,
+        (3, 4 | 5) => 30,
+        _ => 20,
+    };
+    let counter = ours
+        .iter()
+        .find(|(series, _)| *series == "etcd_network_peer_received_bytes_total{From=\"0\"}");
+    let bytes = counter
+        .map_or(Ok(0.0), |(_, value)| value.parse::<f64>())
+        .ok()? as u64;
+    bytes.is_multiple_of(size).then_some(bytes / size)
 }
 
 fn warnings(ours: &[(&str, &str)]) -> Vec<String> {

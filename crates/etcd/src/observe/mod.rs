@@ -8,9 +8,12 @@ mod cluster;
 mod discover;
 mod divergence;
 mod group;
+mod instances;
+mod links;
 mod membership;
 mod metrics;
 mod network;
+mod service;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -19,27 +22,26 @@ use std::time::Duration;
 
 use url::Url;
 
-pub use self::cluster::{ClusterClient, LocalEndpoints, WARNINGS_INTERVAL};
+pub use self::cluster::{ClusterClient, LocalEndpoints};
 pub use self::discover::{Discovery, discover};
 pub use self::group::{GroupProbe, GroupWatch, try_join_reads};
+pub use self::links::WARNINGS_INTERVAL;
 #[cfg(test)]
 pub use self::membership::ask_about_quorum_through;
 pub use self::membership::{MembershipProbe, ask_about_quorum};
 pub use self::metrics::{MemberMetrics, near_quota};
 pub use self::network::Network;
+pub use self::service::pending_stop;
 use aws::auto_scaling::Group;
 use aws::history::ActivityPage;
 use aws::{Auth, Aws, AwsError, Ec2Instance};
 use base::Lifecycle;
 use host::names::Location;
 
-use super::client::grpc::KeyValue;
+use super::client::grpc::{Alarm, KeyValue};
 use super::client::{EtcdError, MemberList};
 use super::spec::EtcdSpec;
-use super::view::{EndpointAnswer, PortState};
-
-/// For the question about the lock's holder. Short enough not to count as a gap between polls.
-const HOLDER_TIMEOUT: Duration = Duration::from_millis(2500);
+use super::view::{EndpointAnswer, PendingStop, PortState};
 
 /// How much an endpoint is asked. Each depth includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +62,9 @@ pub trait Transport {
     fn now(&self) -> Duration;
     /// Seconds since 1970.
     fn wall_clock(&self) -> i64;
+
+    /// Lets this much of that time pass.
+    async fn sleep(&self, pause: Duration);
 
     /// Asks one endpoint. Returns the connection too, for further reads within this poll.
     async fn ask(
@@ -84,6 +89,9 @@ pub trait Transport {
     ) -> Result<Option<KeyValue>, EtcdError>;
     /// The member that this one believes to be the leader.
     async fn leader(&self, connection: &Self::Connection) -> Result<u64, EtcdError>;
+    /// The alarms, which takes a commit.
+    async fn alarms(&self, connection: &Self::Connection) -> Result<Vec<Alarm>, EtcdError>;
+
     /// The store's revision at a linearizable read, unless RBAC hides it.
     async fn revision(&self, connection: &Self::Connection) -> Result<Option<i64>, EtcdError>;
     /// The metrics of an endpoint that has been asked, no older than `max_age`.
@@ -111,6 +119,24 @@ pub trait Transport {
     /// Whether a member runs on this host, by its process or, as where it is built into k3s or runs
     /// in a container, by its peer port.
     fn member_runs_here(&self) -> bool;
+
+    /// What systemd is about to do that will stop this host's member.
+    async fn pending_stop(&self) -> Option<PendingStop>;
+
+    /// The setting that would make the member behind this local endpoint start a cluster of its own.
+    async fn forces_new_cluster(&self, _endpoint: &Url) -> Option<String> {
+        None
+    }
+
+    /// The release of the etcd program that this host would start.
+    async fn installed_release(&self) -> Option<String> {
+        None
+    }
+
+    /// The last lines that etcd's unit has logged.
+    async fn journal(&self) -> Vec<String> {
+        Vec::new()
+    }
 }
 
 /// The reads of AWS. None of them decides anything.
@@ -129,8 +155,12 @@ pub trait AwsReader {
         filter: &str,
         values: &[&str],
     ) -> Result<Vec<Ec2Instance>, AwsError>;
-    /// `None` if EC2 does not list the instance.
-    async fn is_instance_terminated(&self, id: &str) -> Result<Option<bool>, AwsError>;
+    /// One instance, by a call that works while another zone is out.
+    async fn describe_instance(&self, id: &str) -> Result<Vec<Ec2Instance>, AwsError>;
+
+    /// This instance's account and region as `ACCOUNT/REGION`, if that is where EC2 is asked.
+    async fn location(&self) -> Option<String>;
+
     /// The status of a resource in its stack.
     async fn resource_status(&self, stack: &str, resource: &str) -> Result<String, AwsError>;
 }
@@ -162,9 +192,17 @@ impl AwsReader for Aws {
         self.api.describe_instances(filter, values).await
     }
 
-    async fn is_instance_terminated(&self, id: &str) -> Result<Option<bool>, AwsError> {
-        let reply = tokio::time::timeout(HOLDER_TIMEOUT, self.api.is_instance_terminated(id)).await;
-        reply.unwrap_or_else(|_| Err(AwsError::NotYet("no answer in time".into())))
+    async fn describe_instance(&self, id: &str) -> Result<Vec<Ec2Instance>, AwsError> {
+        self.api.describe_instance(id).await
+    }
+
+    async fn location(&self) -> Option<String> {
+        // Flags or a profile may lead to another region or account, which would not list this instance.
+        let own = self
+            .api
+            .describe_instances("instance-id", &[&self.instance_id().await.ok()?])
+            .await;
+        own_location(self).filter(|_| own.is_ok_and(|own| !own.is_empty()))
     }
 
     async fn resource_status(&self, stack: &str, resource: &str) -> Result<String, AwsError> {
@@ -173,4 +211,14 @@ impl AwsReader for Aws {
             .describe_stack_resource(stack, resource, Auth::Signed);
         Ok(described.await?.resource_status.unwrap_or_default())
     }
+}
+
+/// This instance's account and region as `ACCOUNT/REGION`, if the metadata service has told them.
+pub fn own_location(aws: &Aws) -> Option<String> {
+    let identity = aws.api.metadata.known_identity()?;
+    Some(format!(
+        "{}/{}",
+        identity.account_id.as_ref()?,
+        identity.region
+    ))
 }

@@ -17,14 +17,14 @@ use tokio::time::{Instant, timeout};
 use url::Url;
 
 use super::metrics::MemberMetrics;
-use super::{Depth, Transport};
-use crate::client::grpc::KeyValue;
+use super::{Depth, Transport, service};
+use crate::client::grpc::{Alarm, KeyValue};
 use crate::client::lock::wall_clock;
 use crate::client::{
     EtcdAccess, EtcdConnection, EtcdError, EtcdSession, MemberList, READ_TIMEOUT, address, http,
 };
 use crate::spec::{EtcdSpec, STANDARD_PEER_PORT};
-use crate::view::{ApiKind, Commit, EndpointAnswer, PortState};
+use crate::view::{ApiKind, Commit, EndpointAnswer, PendingStop, PortState};
 
 /// A commit is awaited well past the point where it counts as slow, so that the reason can give its time.
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -109,6 +109,30 @@ impl Transport for Network {
         key: &str,
     ) -> Result<Option<KeyValue>, EtcdError> {
         connection.get(key).await
+    }
+
+    async fn sleep(&self, pause: Duration) {
+        tokio::time::sleep(pause).await;
+    }
+
+    async fn alarms(&self, connection: &EtcdConnection) -> Result<Vec<Alarm>, EtcdError> {
+        connection.alarms(COMMIT_TIMEOUT).await
+    }
+
+    async fn pending_stop(&self) -> Option<PendingStop> {
+        service::pending_stop().await
+    }
+
+    async fn forces_new_cluster(&self, endpoint: &Url) -> Option<String> {
+        service::forces_new_cluster(endpoint).await
+    }
+
+    async fn installed_release(&self) -> Option<String> {
+        service::installed_release().await
+    }
+
+    async fn journal(&self) -> Vec<String> {
+        host::journal::last_lines(service::UNIT).await
     }
 
     async fn leader(&self, connection: &EtcdConnection) -> Result<u64, EtcdError> {

@@ -25,6 +25,15 @@ pub(super) fn add(assessment: &Assessment<'_>, finding: &mut Finding) {
             "weaker evidence: {address} has no gRPC, so this rests on {basis}"
         ));
     }
+    if let Some(setting) = view
+        .forces_new_cluster
+        .as_ref()
+        .filter(|_| spec.level != Level::MayStop)
+    {
+        finding
+            .warnings
+            .push(super::gate::forces_new_cluster(setting));
+    }
     // A worker or a proxy has not asked every member, so it has no table to show.
     let asked_every_member = |cluster: &&ClusterHealth<'_>| {
         !view.proxied && (spec.level != Level::Quorum || cluster.this.is_some())
@@ -43,6 +52,7 @@ fn describe_cluster(
         members: cluster.rows(),
         may_fail: cluster.may_fail(),
         is_undercounted: cluster.is_undercounted(),
+        waits_only_for_lock: false,
         own_answer: assessment.member_answer(),
     }));
     let size = cluster.size();
@@ -163,3 +173,7 @@ pub(super) fn etcdctl(spec: &EtcdSpec, live: &str, command: &str) -> String {
         .collect();
     format!("etcdctl --endpoints {}{flags} {command}", shell_word(live))
 }
+
+/// How to replace a member's data. It is given only where the other members have quorum.
+pub const START_OVER: &str = "the other members hold the data. To start over here: stop etcd, move its data directory away, \
+    delete its environment file, and run `cfn-ready join` or add the member again by hand";

@@ -219,3 +219,10 @@ pub fn check_alarms(
     }
     Err(finding.into())
 }
+
+/// What is wrong with a member that has this `setting`.
+pub fn forces_new_cluster(setting: &str) -> String {
+    format!(
+        "a restart of this member would remove all other members, because force-new-cluster is set in {setting}; take it out"
+    )
+}

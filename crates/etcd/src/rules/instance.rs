@@ -3,34 +3,68 @@
 use std::time::Duration;
 
 use aws::auto_scaling::GroupInstance;
+use aws::history::Activity;
 use aws::{AwsError, Ec2Instance};
 use url::Host;
 
 use crate::client::grpc::Member;
+use crate::client::lock::{HeldLock, StaleReason};
 use crate::view::InstanceStatus;
 
-/// For how long EC2 must not list the instance of a silent member before that counts as gone.
-pub const MEMBER_UNLISTED_FOR: Duration = Duration::from_secs(15);
-/// How old a lock must be before a holder that EC2 does not list counts as gone.
-pub const HOLDER_UNLISTED_FOR: Duration = Duration::from_secs(300);
+/// For how long EC2 may fail to list a new instance.
+pub const MAX_EC2_LAG: Duration = Duration::from_secs(300);
 
-/// Whether an instance is gone. EC2 is slow to list a new instance, so one that it does not list is
-/// gone only once `unlisted_for` exceeds `max_lag`.
-pub fn is_gone(status: &InstanceStatus, unlisted_for: Duration, max_lag: Duration) -> bool {
+/// Whether an instance is gone.
+pub fn is_gone(status: &InstanceStatus) -> bool {
     match status {
         InstanceStatus::Terminated => true,
-        InstanceStatus::Unlisted => unlisted_for > max_lag,
-        InstanceStatus::Exists(_) | InstanceStatus::Unmatched | InstanceStatus::Unknown(_) => false,
+        InstanceStatus::Unlisted { known_for } => *known_for > MAX_EC2_LAG,
+        _ => false,
     }
 }
 
-/// The status of the instance that holds the lock, from EC2's reply on whether it is terminated.
-pub fn of_holder(id: &str, reply: Result<Option<bool>, AwsError>) -> InstanceStatus {
+/// Whether a member's name has the form of an instance id.
+pub fn is_instance_id(name: &str) -> bool {
+    let is_hex = |id: &str| id.len() >= 8 && id.chars().all(|c| c.is_ascii_hexdigit());
+    name.strip_prefix("i-").is_some_and(is_hex)
+}
+
+/// An instance's status, by the instances that EC2 lists for its id or its address.
+pub fn by_ec2(reply: Result<Vec<Ec2Instance>, AwsError>) -> InstanceStatus {
     match reply {
-        Ok(Some(true)) => InstanceStatus::Terminated,
-        Ok(Some(false)) => InstanceStatus::Exists(id.into()),
-        Ok(None) => InstanceStatus::Unlisted,
         Err(error) => InstanceStatus::Unknown(error.to_string()),
+        Ok(found) => match found.iter().find(|instance| !instance.is_terminated()) {
+            Some(instance) => InstanceStatus::Exists(instance.instance_id.clone()),
+            None if found.is_empty() => InstanceStatus::NeverSeen,
+            None => InstanceStatus::Terminated,
+        },
+    }
+}
+
+/// Adds what our group's scaling `activities` show of an instance that EC2 does not list, or cannot
+/// be asked about. `clock` is in seconds since 1970.
+pub fn with_activities(
+    status: InstanceStatus,
+    id: &str,
+    activities: &[Activity],
+    clock: i64,
+) -> InstanceStatus {
+    let own = || {
+        activities
+            .iter()
+            .filter(|activity| activity.instance() == Some(id))
+    };
+    match (
+        status,
+        own().map(|activity| activity.start_time.age(clock)).max(),
+    ) {
+        (InstanceStatus::NeverSeen | InstanceStatus::Unknown(_), _)
+            if own().any(Activity::is_finished_termination) =>
+        {
+            InstanceStatus::Terminated
+        }
+        (InstanceStatus::NeverSeen, Some(known_for)) => InstanceStatus::Unlisted { known_for },
+        (status, _) => status,
     }
 }
 
@@ -39,8 +73,7 @@ pub fn of_holder(id: &str, reply: Result<Option<bool>, AwsError>) -> InstanceSta
 /// A member is matched by its name, which is an instance id. A learner that never started has no
 /// name, and is matched by its address. No voter is removed on such evidence.
 pub fn ec2_filter(member: &Member) -> Option<(&'static str, String)> {
-    let is_id = |id: &str| id.len() >= 8 && id.chars().all(|c| c.is_ascii_hexdigit());
-    if member.name.strip_prefix("i-").is_some_and(is_id) {
+    if is_instance_id(&member.name) {
         return Some(("instance-id", member.name.clone()));
     }
     if member.has_started() || !member.is_learner {
@@ -61,26 +94,17 @@ pub fn ec2_filter(member: &Member) -> Option<(&'static str, String)> {
     }
 }
 
-/// The status of a member's instance, from EC2's reply to its [`ec2_filter`]. `in_group` holds the
-/// ids that Auto Scaling lists.
-pub fn of_member(
-    member: &Member,
-    reply: Result<Vec<Ec2Instance>, AwsError>,
-    in_group: &[String],
-) -> InstanceStatus {
-    let found = match reply {
-        Ok(found) => found,
-        Err(error) => return InstanceStatus::Unknown(error.to_string()),
-    };
-    match found.iter().find(|instance| !instance.is_terminated()) {
-        Some(instance) => InstanceStatus::Exists(instance.instance_id.clone()),
-        None if found.is_empty() && in_group.contains(&member.name) => {
-            InstanceStatus::Exists(member.name.clone())
-        }
-        // The address of a terminated instance may have gone to an instance that is not listed yet.
-        None if found.is_empty() || !member.has_started() => InstanceStatus::Unlisted,
-        None => InstanceStatus::Terminated,
-    }
+/// Whether this learner, which has never started, was added by the holder of a lock whose instance
+/// is gone. A later instance at that address would have taken the lock before it added its own.
+pub fn was_added_by_gone_holder(member: &Member, lock: &HeldLock) -> bool {
+    let url = lock
+        .record
+        .as_ref()
+        .and_then(|record| record.holder.peer_url.as_ref());
+    lock.stale == Some(StaleReason::InstanceGone)
+        && member.is_learner
+        && !member.has_started()
+        && url.is_some_and(|url| member.peer_urls.contains(url))
 }
 
 /// Whether Auto Scaling keeps this instance after an abandoned hook. A state that could not be read

@@ -3,24 +3,28 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use base::Finding;
 use base::duration::format_duration;
-use base::text::{count, truncate};
+use base::text::truncate;
+use base::{Finding, State};
 
-use super::gate::Refusal;
+use super::advice::{START_OVER, etcdctl};
+use super::gate::{Refusal, check_alarms};
 use super::health::{ClusterHealth, MemberStatus};
-use super::instance::{self, MEMBER_UNLISTED_FOR};
-use crate::client::grpc::Member;
+use super::instance::{self, MAX_EC2_LAG};
+use crate::client::grpc::{Alarm, Member};
 use crate::client::{EtcdError, MemberList};
-use crate::spec::{JoinSpec, member_url};
+use crate::spec::{EtcdSpec, JoinSpec, member_url};
 use crate::view::{
     ClusterView, DiskState, EndpointAnswer, GroupStatus, InstanceStatus, JoinRecord, PeerInstance,
     PortState,
 };
 
+/// For how long `join` waits for a member's data to appear, as on a volume that is attached late.
+const DATA_WAIT: Duration = Duration::from_secs(60);
+
 /// What an answer shows to be running at a client URL.
 #[derive(Debug, PartialEq)]
-enum Listener<'a> {
+pub(super) enum Listener<'a> {
     /// A member served a linearizable read, and then listed the members.
     Serving(&'a MemberList),
     /// A member lists the members that it last knew.
@@ -36,7 +40,7 @@ enum Listener<'a> {
 }
 
 impl<'a> Listener<'a> {
-    fn of(answer: &'a EndpointAnswer) -> Listener<'a> {
+    pub(super) fn of(answer: &'a EndpointAnswer) -> Listener<'a> {
         let error = match (&answer.read, &answer.list) {
             (Ok(_), Ok(list)) => return Listener::Serving(list),
             (Err(EtcdError::Lagging), _) => return Listener::Starting,
@@ -154,8 +158,8 @@ pub fn trouble(status: &MemberStatus<'_>) -> String {
     }
 }
 
-/// This instance's record, if the data on the disk is this instance's. Otherwise a refusal.
-/// `is_named` says whether the environment file names this instance, which is enough without a record.
+/// Refuses data that is not this instance's. Its record, the environment file if that `is_named`
+/// for this instance, or the data itself can show that it is. Returns the record if that is of use.
 pub fn check_data_owner<'a>(
     spec: &JoinSpec,
     instance: &str,
@@ -166,19 +170,142 @@ pub fn check_data_owner<'a>(
         !base::came_with_image(Some(&record.instance), Some(instance))
             && !record.environment.is_empty()
     });
-    if record.is_some() || is_named {
+    let by_data = disk.owner.as_ref().map(|owner| &owner.name);
+    if record.is_some() || is_named || by_data.is_some_and(|name| name == instance) {
         return Ok(record);
     }
-    let owner = match &disk.record {
-        Some(record) => format!("instance {}", truncate(&record.instance, 64)),
-        None => "a member that `join` did not set up".into(),
+    let directory = spec.data_dir.display();
+    let by_record = disk
+        .record
+        .as_ref()
+        .map(|record| &record.instance)
+        .filter(|owner| *owner != instance);
+    Err(Box::new(match by_record.or(by_data) {
+        Some(owner) => Finding::broken(format!(
+            "{directory} holds the data of {} {}, and this is {instance}. `join` never deletes data. If the data came with \
+             the image, build the image without it",
+            if instance::is_instance_id(owner) {
+                "instance"
+            } else {
+                "member"
+            },
+            truncate(owner, 64)
+        )),
+        None => Finding::broken(format!(
+            "cannot tell whose data is in {directory}: {} is missing or cannot be used, and the data names no member. \
+             `join` never deletes data. If it is this instance's, write ETCD_NAME={instance} into {}",
+            spec.record_file().display(),
+            spec.env_file.display()
+        )),
+    }))
+}
+
+/// Refuses to replace this instance's former member until its data has had time to appear.
+pub fn check_data_is_lost(
+    spec: &JoinSpec,
+    former: &Member,
+    waited: Duration,
+) -> Result<(), Refusal> {
+    if !former.has_published() || waited >= DATA_WAIT {
+        return Ok(());
+    }
+    Err(Box::new(Finding::pending(format!(
+        "this instance is the member {}, but {} holds no data. Waiting {} for a volume to be mounted there, \
+         before the member is replaced",
+        former.label(),
+        spec.data_dir.display(),
+        format_duration(DATA_WAIT)
+    ))))
+}
+
+/// The result for a member that has voted before, and that starts on its own data. It is pending
+/// only if the caller `may_wait`, since etcd may be unable to start until `join` has ended.
+pub fn after_restart(
+    spec: &JoinSpec,
+    seen: &GroupStatus,
+    disk: &DiskState,
+    may_wait: bool,
+) -> Finding {
+    let GroupStatus { instance, .. } = seen;
+    let directory = spec.data_dir.display();
+    let cluster = running_cluster(&seen.view).filter(|_| check_one_cluster(&seen.view).is_ok());
+    let this = cluster
+        .iter()
+        .flat_map(|cluster| &cluster.statuses)
+        .find(|status| status.member.name == *instance);
+    let mut finding = match (&cluster, this, &disk.damaged_file) {
+        (_, Some(this), _) if this.is_healthy() => {
+            return Finding::ready(format!(
+                "{instance} has joined as a voter, and its data is in {directory}"
+            ));
+        }
+        (_, _, Some(file)) => Finding::broken(format!(
+            "etcd cannot start, because {} is damaged",
+            file.display()
+        )),
+        (None, ..) => {
+            return Finding::ready(format!(
+                "etcd may start on this instance's data in {directory}; no quorum of its peers has answered"
+            ));
+        }
+        (Some(cluster), None, _) => Finding::broken(format!(
+            "this instance's data is in {directory}, but its member has been removed from cluster {:x}",
+            cluster.list.cluster
+        )),
+        (_, Some(this), _) if may_wait => Finding::pending(format!(
+            "its peers list this member as a voter, but it {}",
+            trouble(this)
+        ))
+        .then_run("journalctl -b -u etcd"),
+        (_, Some(_), _) => {
+            return Finding::ready(format!(
+                "etcd may start on this instance's data in {directory}; its peers list it as a voter that does not serve yet"
+            ));
+        }
     };
-    Err(Finding::broken(format!(
-        "{} holds the data of {owner}, and this is {instance}. `join` never deletes data: build \
-         the image without that data, or give an empty --data-dir",
-        spec.data_dir.display()
-    ))
-    .into())
+    finding.details.extend(journal_lines(seen));
+    if cluster.is_some() {
+        let condition = if finding.state == State::Pending {
+            "if etcd's log shows that its data is damaged: "
+        } else {
+            ""
+        };
+        finding.details.push(format!("{condition}{START_OVER}"));
+    }
+    finding
+}
+
+fn journal_lines(seen: &GroupStatus) -> impl Iterator<Item = String> {
+    seen.local
+        .journal
+        .iter()
+        .map(|line| format!("journal: {}", truncate(line, 300)))
+}
+
+/// Refuses a cluster with an alarm, under which no lock can be taken.
+pub fn alarm_finding(
+    etcd: &EtcdSpec,
+    seen: &GroupStatus,
+    cluster: &ClusterHealth<'_>,
+    alarms: &[Alarm],
+) -> Option<Finding> {
+    let mut finding = *check_alarms(etcd, cluster, alarms.iter().collect()).err()?;
+    let is_gone = |id: u64| {
+        (id != 0 && !cluster.list.contains(id))
+            || seen.instances.get(&id).is_some_and(instance::is_gone)
+    };
+    if alarms.iter().all(|alarm| is_gone(alarm.member_id)) {
+        finding
+            .reason
+            .push_str("; that member is gone, but etcd keeps its alarm until it is disarmed");
+        finding.details.clear();
+        finding.next = cluster
+            .live_address()
+            .map(|live| etcdctl(etcd, live, "alarm disarm"))
+            .into_iter()
+            .collect();
+    }
+    Some(finding)
 }
 
 /// Whether a member is this instance's. One with its address and another name is an earlier instance's.
@@ -213,10 +340,78 @@ pub fn has_record(own: &PeerInstance, disk: &DiskState) -> bool {
         .is_some_and(|record| !base::came_with_image(Some(&record.instance), Some(&own.id)))
 }
 
-/// Whether this instance's learner may be promoted. etcd judges whether it has caught up, but would
-/// also promote a learner that has died since.
-pub fn may_promote(spec: &JoinSpec, own: &PeerInstance, view: &ClusterView) -> bool {
+/// Whether this instance's etcd answers as a learner.
+pub fn runs_as_learner(spec: &JoinSpec, own: &PeerInstance, view: &ClusterView) -> bool {
     listener_on(spec, own, view) == Some(Listener::Learner)
+}
+
+/// Refuses to promote this instance's learner until it runs and its peers can connect to it. etcd
+/// judges only whether it has caught up, which it does over connections of its own.
+pub fn check_may_promote(
+    spec: &JoinSpec,
+    own: &PeerInstance,
+    seen: &GroupStatus,
+    learner: &MemberStatus<'_>,
+) -> Result<(), Refusal> {
+    let url = spec.own_peer_url(own);
+    let cause = if !runs_as_learner(spec, own, &seen.view) || !learner.member.has_published() {
+        let logged = seen
+            .local
+            .journal
+            .last()
+            .map(|line| format!("; etcd's last message: {}", truncate(line, 300)));
+        format!(
+            "{}, with the peer URL {url}{}",
+            trouble(learner),
+            logged.unwrap_or_default()
+        )
+    } else if seen.local.peer_port != Some(PortState::Open) {
+        format!(
+            "nothing accepts connections at its peer URL {url}; check --peer-url and ETCD_LISTEN_PEER_URLS"
+        )
+    } else if !seen.view.links.missing_heartbeats.is_empty() {
+        format!(
+            "not every voter can connect to its peer URL {url}; check the security groups, the firewall and the peer certificate"
+        )
+    } else {
+        return Ok(());
+    };
+    let mut finding = Finding::pending(format!("this member is a learner, and {cause}"));
+    finding.details.extend(journal_lines(seen));
+    Err(finding.then_run("journalctl -b -u etcd").into())
+}
+
+/// Refuses to add a member that could not start: its release is older than the cluster's, which is
+/// that of its oldest voter, or its peer URL leads nowhere.
+pub fn check_can_start(
+    spec: &JoinSpec,
+    own: &PeerInstance,
+    seen: &GroupStatus,
+) -> Result<(), Refusal> {
+    let voters = serving(&seen.view)
+        .filter_map(|(_, answer, _)| minor_release(&answer.known_status()?.version));
+    if let Some((installed, (major, minor))) = seen.local.release.as_ref().zip(voters.min())
+        && minor_release(installed).is_some_and(|installed| installed < (major, minor))
+    {
+        let installed = truncate(installed, 40);
+        return Err(Box::new(Finding::pending(format!(
+            "this host has etcd {installed}, which a cluster of release {major}.{minor} refuses; install {major}.{minor}"
+        ))));
+    }
+    if seen.local.peer_port.is_none() {
+        let url = spec.own_peer_url(own);
+        return Err(Finding::pending(format!(
+            "the host of the peer URL {url} does not resolve; check --peer-url"
+        ))
+        .into());
+    }
+    Ok(())
+}
+
+/// The first two numbers of a release.
+pub fn minor_release(release: &str) -> Option<(u32, u32)> {
+    let mut numbers = release.split('.').map(|part| part.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }
 
 fn listener_on<'a>(
@@ -235,40 +430,19 @@ pub fn release_without_learners(view: &ClusterView) -> Result<Option<(&str, &str
     for (address, answer, _) in serving(view) {
         let status = answer.status.as_ref().map(Result::as_ref).transpose()?;
         let release = status.map_or("", |status| &status.version);
-        let mut numbers = release.split('.').map(|part| part.parse::<u32>().ok());
-        match (numbers.next().flatten(), numbers.next().flatten()) {
-            (Some(major), Some(minor)) if (major, minor) >= (3, 4) => {}
-            _ => return Ok(Some((address, release))),
+        if minor_release(release) < Some((3, 4)) {
+            return Ok(Some((address, release)));
         }
     }
     Ok(None)
 }
 
-/// Since when EC2 has not listed the instance of each silent member.
-#[derive(Default)]
-pub struct UnlistedSince(BTreeMap<u64, Duration>);
-
-impl UnlistedSince {
-    /// Takes in a poll. Any other answer of EC2 starts a member's time again.
-    pub fn update(&mut self, seen: &GroupStatus, now: Duration) {
-        let unlisted = seen
-            .instances
-            .iter()
-            .filter(|(_, status)| **status == InstanceStatus::Unlisted);
-        self.0 = unlisted
-            .map(|(id, _)| (*id, self.0.get(id).copied().unwrap_or(now)))
-            .collect();
-    }
-
-    /// Whether another instance's member may be removed: it does not answer, and its instance is gone.
-    pub fn may_remove(&self, seen: &GroupStatus, member: &Member, now: Duration) -> bool {
-        let unlisted_for = self
-            .0
-            .get(&member.id)
-            .map_or(Duration::ZERO, |since| now.saturating_sub(*since));
-        let is_gone = |status| instance::is_gone(status, unlisted_for, MEMBER_UNLISTED_FOR);
-        seen.instances.get(&member.id).is_some_and(is_gone) && is_silent(&seen.view, member)
-    }
+/// Whether another instance's member may be removed: it does not answer, and its instance is gone.
+pub fn may_remove(seen: &GroupStatus, member: &Member) -> bool {
+    seen.instances
+        .get(&member.id)
+        .is_some_and(instance::is_gone)
+        && is_silent(&seen.view, member)
 }
 
 /// Refuses a learner while any member is not a healthy voter, or the group may have a second cluster.
@@ -283,9 +457,10 @@ pub fn check_may_add_learner(
             None => String::new(),
             Some(InstanceStatus::Exists(id)) => format!(", but its instance {id} exists"),
             Some(InstanceStatus::Terminated) => ", and its instance is gone".into(),
-            Some(InstanceStatus::Unlisted) => format!(
+            Some(InstanceStatus::NeverSeen) => ", and EC2 does not list its instance, which may be in another region or account; if it is gone, remove the member by hand".into(),
+Some(InstanceStatus::Unlisted { .. }) => format!(
                 ", and is removed once EC2 has not listed its instance for {}",
-                format_duration(MEMBER_UNLISTED_FOR)
+                format_duration(MAX_EC2_LAG)
             ),
             Some(InstanceStatus::Unmatched) => {
                 ", and matches no instance, so `join` never removes it".into()
@@ -324,106 +499,6 @@ pub fn check_may_add_learner(
         .into()),
         None => Ok(()),
     }
-}
-
-/// The id and the peer URL of each initial member, if a new cluster may be created.
-///
-/// A second cluster seems healthy and has no data, so silence is never enough. Two clusters need
-/// two different lists of initial members, and a group that has only ever had its present instances
-/// has one list.
-pub fn initial_members(
-    spec: &JoinSpec,
-    seen: &GroupStatus,
-    own: &PeerInstance,
-    disk: &DiskState,
-) -> Result<Vec<(String, String)>, Refusal> {
-    let reason = |cause: &dyn std::fmt::Display| {
-        format!("no running cluster was found. Not creating one, because {cause}")
-    };
-    let wait = |cause: &str| Box::new(Finding::pending(reason(&cause)));
-    let unknown = |error| Box::new(Finding::unknown(reason(error)));
-
-    if has_record(own, disk) && disk.record.as_ref().is_some_and(|record| record.is_voter) {
-        return Err(wait("this instance has been a voter of a cluster before"));
-    }
-    let history = seen
-        .history
-        .as_ref()
-        .ok_or_else(|| wait("the group's history has not been read"))?;
-    let history = history.as_ref().map_err(|error| unknown(error))?;
-    if !spec.found {
-        let status = history
-            .resource_status
-            .as_ref()
-            .ok_or_else(|| wait("the group's stack has not been read"))?;
-        let status = status.as_ref().map_err(|error| unknown(error))?;
-        if status != "CREATE_IN_PROGRESS" {
-            return Err(wait(&format!(
-                "the group's resource is {}, so the group may already have a cluster with data",
-                truncate(status, 60)
-            )));
-        }
-    }
-
-    // In a larger group, two sets of instances might each see only themselves.
-    let size = spec.size;
-    if history.capacity != size {
-        return Err(wait(&format!(
-            "the group's desired capacity is {}, but --etcd-size is {size}",
-            history.capacity
-        )));
-    }
-    let active: Vec<_> = seen.group.iter().filter(|peer| peer.is_active).collect();
-    if active.len() != size || !own.is_active {
-        return Err(wait(&format!(
-            "the group has {}, but --etcd-size is {size}",
-            count(active.len(), "instance")
-        )));
-    }
-    let is_lost = |id: &&String| active.iter().all(|peer| peer.id != **id);
-    if let Some(lost) = history.launched.iter().find(is_lost) {
-        return Err(wait(&format!(
-            "the group has lost {lost}, which may have created a cluster; a new cluster needs a new group"
-        )));
-    }
-    let with_url = |peer: &&PeerInstance| Some((peer.id.clone(), spec.peer_url_of(peer, own)?));
-    let Some(members) = active.iter().map(with_url).collect::<Option<Vec<_>>>() else {
-        return Err(wait(
-            "the other members' peer URLs cannot be derived from --peer-url; its host must be this \
-             instance's private DNS name or its private address (IPv4, if it has one)",
-        ));
-    };
-
-    let lists_the_same = |mut urls: Vec<&String>| {
-        let mut expected: Vec<_> = members.iter().map(|(_, url)| url).collect();
-        urls.sort();
-        expected.sort();
-        urls == expected
-    };
-    let has_no_other_cluster =
-        |answer: &EndpointAnswer| match (Listener::of(answer), &answer.peer_port_members) {
-            // The group has lost no instance, so it has only ever had these initial members.
-            (Listener::Closed, _) | (Listener::Starting, None) => true,
-            (Listener::Starting, Some(urls)) => lists_the_same(urls.iter().collect()),
-            (Listener::NoQuorum(list), _) => {
-                lists_the_same(list.members.iter().flat_map(|m| &m.peer_urls).collect())
-            }
-            _ => false,
-        };
-    for peer in &seen.group {
-        if !seen
-            .view
-            .answers
-            .get(&spec.client_address(peer))
-            .is_some_and(has_no_other_cluster)
-        {
-            return Err(wait(&format!(
-                "{} may belong to an existing cluster",
-                peer.id
-            )));
-        }
-    }
-    Ok(members)
 }
 
 /// A line on what each instance of the group answered.

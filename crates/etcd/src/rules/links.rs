@@ -1,5 +1,9 @@
 //! Which members reach each other, and why a member does not answer.
 
+use std::time::Duration;
+
+use super::health::ClusterHealth;
+use crate::spec::Level;
 use crate::view::{PeerLinks, PortState};
 
 /// What the evidence says of a member that does not answer at its client URL.
@@ -48,11 +52,27 @@ impl PeerLinks {
         let is_dropped = |from, to| {
             self.host == Some(from) && self.peer_ports.get(&to) == Some(&PortState::Silent)
         };
-        if is_dropped(one, other) || is_dropped(other, one) {
+        let is_own_port_closed =
+            |id| self.host == Some(id) && self.peer_ports.get(&id) == Some(&PortState::Refused);
+        if is_dropped(one, other)
+            || is_dropped(other, one)
+            || is_own_port_closed(one)
+            || is_own_port_closed(other)
+        {
             return true;
         }
         let votes = self.opinions(one, other);
         votes.map(|is_up| if is_up { 1 } else { -1 }).sum::<i32>() < 0
+    }
+
+    /// Whether the counts of heartbeats point to the link between these two followers. A cut in one
+    /// direction shows at one end only, and then any of that member's links may be the one.
+    pub fn lacks_heartbeats(&self, one: u64, other: u64) -> bool {
+        let ends = [one, other]
+            .iter()
+            .filter(|id| self.missing_heartbeats.contains(id))
+            .count();
+        ends > 0 && ends == self.missing_heartbeats.len().min(2)
     }
 
     /// Explains a member that does not answer at its client URL.
@@ -84,4 +104,35 @@ impl PeerLinks {
             Reachability::Unclear
         }
     }
+}
+
+/// etcd sends a heartbeat on each of a link's two streams this often, whatever its settings are.
+const HEARTBEAT_PERIOD: Duration = Duration::from_nanos(5_000_000_000 / 3);
+/// The shortest time over which a count of heartbeats tells a missing link.
+pub const HEARTBEAT_WINDOW: Duration = Duration::from_millis(3500);
+
+/// Whether a member that has `received` so many heartbeats `over` this time has missed one of its
+/// `peers`. etcd 3.5 counts a connection as active for minutes after its packets have begun to vanish.
+pub fn misses_a_peer(received: u64, peers: u64, over: Duration) -> bool {
+    // Each stream sends this many, or one more.
+    let each = (over.div_duration_f64(HEARTBEAT_PERIOD) + 0.1) as u64;
+    received + 1 < 2 * peers * each && received <= 2 * peers.saturating_sub(1) * (each + 1)
+}
+
+/// Whether a yes rests on a link between two followers, neither of which is on this host. The reads
+/// prove only the leader's links, and this host can try only its own.
+pub fn rests_on_untested_link(
+    level: Level,
+    cluster: &ClusterHealth<'_>,
+    host: Option<u64>,
+) -> bool {
+    let is_leader = |id| cluster.leader.is_none_or(|leader| leader == id);
+    cluster.healthy() >= 3
+        && match level {
+            Level::Quorum | Level::Member => false,
+            Level::Spare | Level::All => host.is_none_or(is_leader),
+            Level::MayStop | Level::MayRemove => {
+                cluster.this.is_some_and(|this| is_leader(this.id))
+            }
+        }
 }

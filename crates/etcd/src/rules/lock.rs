@@ -2,17 +2,21 @@
 
 use std::time::Duration;
 
-use base::Finding;
+use base::text::shell_word;
+use base::{Evidence, Finding};
 
 use super::health::ClusterHealth;
-use super::instance::{self, HOLDER_UNLISTED_FOR};
+use super::instance;
+use crate::client::grpc::Member;
 use crate::client::lock::{HeldLock, LockRecord, LockStage, StaleReason};
 use crate::client::{AuthError, EtcdError, MemberList};
-use crate::spec::Level;
-use crate::view::{ApiKind, InstanceStatus, MembershipStatus};
+use crate::spec::{EtcdSpec, Level};
+use crate::view::{ApiKind, MembershipStatus, PendingStop};
 
 /// A claim takes one poll to confirm. An older claim was left by a process that died.
 const CLAIM_LIFETIME: Duration = Duration::from_secs(60);
+/// A lock that is older than this has probably been forgotten.
+const OLD_LOCK: Duration = Duration::from_secs(3600);
 /// After this, a removal that got no reply can no longer take effect. It is far longer than etcd
 /// keeps a request that it has not committed.
 pub const REMOVAL_SETTLES: Duration = Duration::from_secs(30);
@@ -58,13 +62,26 @@ impl UnlockReason {
 }
 
 /// Why the lock is stale by etcd's own data, if it is. `list` must have been read after the key.
-pub fn stale_in_etcd(record: &LockRecord, list: &MemberList, clock: i64) -> Option<StaleReason> {
+/// The members that are `alive` served reads at the last poll.
+pub fn stale_in_etcd(
+    record: &LockRecord,
+    list: &MemberList,
+    alive: &[u64],
+    clock: i64,
+) -> Option<StaleReason> {
     if record
         .holder
         .member_id()
         .is_some_and(|id| !list.contains(id))
     {
         return Some(StaleReason::LeftCluster);
+    }
+    let is_holder = |member: &&Member| Some(&member.name) == record.holder.instance.as_ref();
+    let mut own = list.members.iter().filter(is_holder);
+    if record.holder.member.is_none()
+        && own.any(|member| !member.is_learner && alive.contains(&member.id))
+    {
+        return Some(StaleReason::HasJoined);
     }
     // A wrong clock can only end a claim early, and the holder's next write then fails.
     let is_old = clock.abs_diff(record.since) > CLAIM_LIFETIME.as_secs();
@@ -77,17 +94,35 @@ pub fn instance_to_check<'a>(record: &'a LockRecord, alive: &[u64]) -> Option<&'
         .holder
         .member_id()
         .is_some_and(|id| alive.contains(&id));
-    record.holder.instance.as_deref().filter(|_| !is_alive)
+    // The lock is the member's, even if a command on another instance took it.
+    let by_name = Some(record.holder.name.as_str()).filter(|name| instance::is_instance_id(name));
+    by_name
+        .or(record.holder.instance.as_deref())
+        .filter(|_| !is_alive)
 }
 
-/// Why the lock is stale by what EC2 says of its holder, if it is.
-pub fn stale_in_ec2(
-    record: &LockRecord,
-    holder: &InstanceStatus,
-    clock: i64,
-) -> Option<StaleReason> {
-    instance::is_gone(holder, record.age(clock), HOLDER_UNLISTED_FOR)
-        .then_some(StaleReason::InstanceGone)
+/// Whether a command is known to shut a host down, and to return before it has.
+pub fn is_shutdown_command(words: &[&str]) -> bool {
+    let names: Vec<_> = words
+        .iter()
+        .filter_map(|word| word.rsplit('/').next())
+        .collect();
+    let stops = |name: &&str| ["reboot", "shutdown", "poweroff", "halt"].contains(name);
+    match names.split_first() {
+        Some((&("sudo" | "doas" | "ssh" | "systemctl"), rest)) => rest.iter().any(stops),
+        Some((program, _)) => stops(program),
+        None => false,
+    }
+}
+
+/// Whether `join` may replace a dead member while another member holds the lock.
+///
+/// Removing a dead member, adding a learner and promoting a healthy one never lower the number of
+/// voters that may fail. So none of them makes the holder's stop less safe.
+pub fn allows_repair(lock: &HeldLock, live_voters: usize, size: usize) -> bool {
+    let is_for_a_stop =
+        |record: &LockRecord| record.holder.member.is_some() && record.stage > LockStage::Claimed;
+    lock.stale.is_none() && lock.record.as_ref().is_some_and(is_for_a_stop) && live_voters < size
 }
 
 /// Whether `join` on this instance holds the lock. Such a lock names no member.
@@ -156,13 +191,9 @@ pub fn key_failure(verb: &str, error: &EtcdError) -> Finding {
     finding
 }
 
-/// Where the etcd check must read the lock. `None` unless it has a yes from `gate`, `spare` or `all`.
-pub fn address_to_read<'a>(
-    level: Level,
-    cluster: &ClusterHealth<'a>,
-    finding: &Finding,
-) -> Option<&'a str> {
-    if !finding.is_ready() || matches!(level, Level::Quorum | Level::Member) {
+/// Where the etcd check reads the lock, if it has a yes.
+pub fn address_to_read<'a>(cluster: &ClusterHealth<'a>, finding: &Finding) -> Option<&'a str> {
+    if !finding.is_ready() {
         return None;
     }
     let healthy = cluster.statuses.iter().filter(|status| status.is_healthy());
@@ -172,18 +203,50 @@ pub fn address_to_read<'a>(
     (answer.api == ApiKind::Grpc).then_some(address)
 }
 
-/// Turns the yes of the etcd check into a no while another member holds the lock.
+/// Turns a yes of `gate`, `spare` or `all` into a no while another member holds the lock. At every
+/// level it warns of a lock that is old, or that RBAC hides.
 pub fn apply_to_verdict(
     finding: &mut Finding,
+    spec: &EtcdSpec,
     cluster: &ClusterHealth<'_>,
     lock: &Result<Option<HeldLock>, EtcdError>,
     clock: i64,
 ) {
+    let record = lock
+        .as_ref()
+        .ok()
+        .and_then(|lock| lock.as_ref()?.record.as_ref());
+    if let Ok(Some(lock)) = lock
+        && lock.stale.is_none()
+        && record.is_some_and(|record| record.age(clock) > OLD_LOCK)
+    {
+        finding.warnings.push(format!(
+            "the lock may have been forgotten: {}",
+            lock.describe(clock)
+        ));
+    }
     let refusal = match lock {
+        Err(error) if error.is_forbidden() => {
+            let hidden = "cannot tell whether a member holds the lock, because etcd's user may not read its key";
+            let remedy = "grant that, or set lock-key = \"\" if no lock is used";
+            if !spec.level.is_gate() {
+                return finding.warnings.push(format!("{hidden}; {remedy}"));
+            }
+            Finding::unknown(format!("{hidden}; {remedy}")).then_run(format!(
+                "etcdctl role grant-permission ROLE read {}",
+                shell_word(&spec.lock_key)
+            ))
+        }
+        _ if spec.level == Level::Member => return,
         Ok(Some(lock)) if cluster.this.is_some_and(|this| lock.is_held_by(this.id)) => return,
+        // A joining instance stops no member, so it takes no spare voter away.
+        Ok(_)
+            if !spec.level.is_gate()
+                && record.is_some_and(|record| record.holder.member.is_none()) =>
+        {
+            return;
+        }
         Ok(lock) => availability(lock.as_ref(), clock),
-        // Where RBAC hides the key, the answer is the one without a lock.
-        Err(error) if error.is_forbidden() => return,
         Err(error) => Finding::pending(key_failure("read", error).reason),
     };
     if !refusal.is_ready() {
@@ -191,6 +254,20 @@ pub fn apply_to_verdict(
         finding.reason = refusal.reason;
         finding.details.extend(refusal.details);
         finding.next = refusal.next;
+        if let Evidence::Etcd(evidence) = &mut finding.evidence {
+            evidence.waits_only_for_lock = true;
+        }
+    }
+}
+
+/// This member's health, for an unlock. A member that systemd is about to stop is not back yet.
+pub fn health_before_unlock(health: Finding, pending: Option<&PendingStop>) -> Finding {
+    match pending {
+        Some(PendingStop::Shutdown) => Finding::pending("this host is about to shut down"),
+        Some(PendingStop::Job(unit)) => {
+            Finding::pending(format!("systemd is about to stop {unit}"))
+        }
+        None => health,
     }
 }
 
@@ -240,6 +317,9 @@ pub fn reason_to_keep(
         Requested | AfterCommand(_) | NothingRan(_) if has(&|record| record.leaving) => {
             Some("this instance is leaving")
         }
+        AfterCommand(_) if status.pending_stop == Some(PendingStop::Shutdown) => {
+            Some(SHUTTING_DOWN)
+        }
         AfterSharedCommand => Some("an earlier call on this member holds the lock too"),
         Retained if has(&|record| record.stopping) => Some("`cfn-ready lock` has taken the lock"),
         Requested if has(&taken_after_unlock_started) => Some(TAKEN_AGAIN),
@@ -250,3 +330,6 @@ pub fn reason_to_keep(
 /// The reason to keep a lock that was written after the unlock began. Such a lock is a new yes,
 /// given to someone who may be about to stop a member that still seems healthy.
 pub const TAKEN_AGAIN: &str = "the lock has been taken again";
+
+/// The reason to keep the lock after a command that has ordered a shutdown.
+pub const SHUTTING_DOWN: &str = "the host is about to shut down, so the lock stays held until `cfn-ready unlock` runs after the boot";

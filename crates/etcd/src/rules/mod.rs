@@ -10,13 +10,15 @@
 //! | [`join`] | Whether a cluster may be created, a member removed or a learner added. |
 //! | [`quorum`] | Whether a FAILURE could cost quorum. |
 
-mod advice;
+pub mod advice;
+pub mod creation;
 pub mod gate;
 pub mod health;
 pub mod instance;
 pub mod join;
 pub mod links;
 pub mod lock;
+mod member;
 pub mod membership;
 pub mod quorum;
 #[cfg(test)]

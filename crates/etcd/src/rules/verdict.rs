@@ -4,7 +4,7 @@ use base::text::{count, nearest};
 use base::{Finding, MemberAnswer, State, WindowStart};
 
 use super::advice::{self, etcdctl};
-use super::gate::{Refusal, check_alarms, check_redundancy, check_size, gate};
+use super::gate::{Refusal, check_alarms, check_redundancy, check_size, forces_new_cluster, gate};
 use super::health::{ClusterHealth, FaultKind, MemberFault, fault};
 use crate::client::EtcdError;
 use crate::client::grpc::Member;
@@ -60,6 +60,10 @@ impl<'a> Assessment<'a> {
             Level::Spare | Level::All => self.member().and_then(|reason| {
                 check_redundancy(self.spec, self.cluster()?, self.spec.level).map(|()| reason)
             }),
+            Level::MayStop if self.view.forces_new_cluster.is_some() => {
+                let setting = self.view.forces_new_cluster.as_deref().unwrap_or_default();
+                Err(Finding::pending(forces_new_cluster(setting)).into())
+            }
             Level::MayStop | Level::MayRemove => self
                 .this()
                 .and_then(|this| gate(self.spec, self.cluster()?, this)),
@@ -285,7 +289,8 @@ impl<'a> Assessment<'a> {
                 }),
             )) => {
                 let fault = MemberFault::of(error, own.failing_for);
-                return Err(fault.finding(&format!("this member at {address}")).into());
+                let finding = fault.finding(&format!("this member at {address}"));
+                return Err(self.with_word_of_peers(finding).into());
             }
             _ => {}
         }
@@ -331,6 +336,56 @@ impl<'a> Assessment<'a> {
             "this member serves reads and commits; {}",
             cluster.summary()
         ))
+    }
+
+    /// Adds what the other members know of this member, which does not answer.
+    fn with_word_of_peers(&self, mut finding: Finding) -> Finding {
+        let cluster = self.cluster.as_ref().filter(|cluster| cluster.has_quorum);
+        let Some((cluster, id)) = cluster
+            .zip(self.view.former_id)
+            .filter(|_| finding.state == State::Pending)
+        else {
+            return finding;
+        };
+        if cluster.list.contains(id) {
+            finding
+                .reason
+                .push_str("; its peers have quorum, and still list it");
+            finding.details.push(format!(
+                "if etcd's log shows that its data is damaged: {}",
+                advice::START_OVER
+            ));
+            finding.then_run("journalctl -b -u etcd")
+        } else if cluster.this.is_none() {
+            finding.reason = format!(
+                "this member ({id:x}) has been removed from the cluster, by its peers' word: {}",
+                finding.reason
+            );
+            finding.details.push(advice::START_OVER.into());
+            finding
+        } else {
+            finding
+        }
+    }
+
+    /// Whether an election has disturbed the poll, so that another poll is worth making at once.
+    pub fn met_election(&self) -> bool {
+        let answers = || self.view.answers.values();
+        let errors = answers().flat_map(|answer| {
+            let commit = answer
+                .commit
+                .as_ref()
+                .and_then(|commit| commit.as_ref().err());
+            answer.read.as_ref().err().into_iter().chain(commit)
+        });
+        let terms = answers()
+            .filter(|answer| answer.read.is_ok())
+            .filter_map(|answer| answer.list.as_ref().ok());
+        let mut terms = terms.map(|list| list.term).filter(|term| *term > 0);
+        let is_disturbed = { errors }
+            .any(|error| matches!(error, EtcdError::LeaderChanged | EtcdError::NoLeader))
+            || terms.any(|term| term != self.term());
+        is_disturbed && !self.verdict().is_ready()
     }
 
     fn learner(&self) -> Finding {

@@ -2,11 +2,14 @@
 //! `unlock`, `join`, `leave` and `run`'s question about quorum, on a virtual clock.
 //!
 //! `world` is etcd and the instances as they really are, and `promises` judges by that. `replies`
-//! answers the real observer's calls from it. `processes` runs the real machines, and so the real
-//! rules. This file schedules them, and brings the faults.
+//! answers the real observer's calls from it. `processes`, `join` and `leave` run the real machines,
+//! and so the real rules. This file schedules them, and `faults` disturbs them.
 //!
 //! `CFN_READY_HISTORIES` sets how many histories each test plays, and `CFN_READY_SEED` the first seed.
 
+mod faults;
+mod join;
+mod leave;
 mod processes;
 mod promises;
 mod replies;
@@ -25,6 +28,7 @@ use self::processes::Process;
 use self::promises::Promise;
 use self::replies::Replies;
 use self::world::{Setup, World};
+use super::rules::instance::MAX_EC2_LAG;
 use super::spec::Level;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -40,10 +44,13 @@ enum Command {
     Leave,
 }
 
+/// With the host and the command that it belongs to.
+type Task = (Option<(usize, Command)>, LocalBoxFuture<'static, ()>);
+
 #[derive(Default)]
 struct Scheduler {
     /// By when they go on, and a serial number. Those of a command die with it.
-    tasks: BTreeMap<(Duration, u64), (Option<(usize, Command)>, LocalBoxFuture<'static, ()>)>,
+    tasks: BTreeMap<(Duration, u64), Task>,
     serial: u64,
     /// The commands that run, or have done their work for this boot.
     started: BTreeSet<(usize, Command)>,
@@ -150,7 +157,7 @@ impl Simulation {
         while world.active().len() < world.setup.size {
             world.launch();
             let host = world.hosts.len() - 1;
-            change_aws_lag(&mut world, host);
+            faults::change_aws_lag(&mut world, host);
         }
         let now = world.now;
         let mut due = Vec::new();
@@ -164,7 +171,7 @@ impl Simulation {
             let has_booted = now > it.off_until + 3 * SECOND;
             let commands = [
                 (Command::Join, true),
-                (Command::Unlock, it.disk.record.is_some() && !has_booted),
+                (Command::Unlock, it.disk.has_data && !has_booted),
                 (Command::Lock, it.wants_reboot && has_booted),
                 (Command::Leave, it.noticed.is_some()),
             ];
@@ -199,74 +206,6 @@ impl Simulation {
             let at = now + self.world().up_to(SECOND / 2);
             self.schedule(at, Some((host, command)), task.boxed_local());
         }
-    }
-
-    /// Brings a fault within the next second.
-    fn strike_soon(&self) {
-        let simulation = self.clone();
-        let pause = self.world().up_to(SECOND);
-        self.after(pause, move |world| simulation.strike(world));
-    }
-
-    fn strike(&self, world: &mut World) {
-        let existing = world.existing();
-        let Some(host) = world.rng.choice(existing).filter(|host| world.is_on(*host)) else {
-            return;
-        };
-        let lock = world
-            .serving
-            .and_then(|cluster| world.clusters[cluster].lock_record());
-        if lock.is_some_and(|lock| lock.holder.name == world.hosts[host].id) {
-            world.count("holder struck");
-        }
-        let pause = SECOND + world.up_to(30 * SECOND);
-        let until = world.now + pause;
-        let it = &world.hosts[host];
-        let may_be_retained = it.noticed.is_some() && it.retained.is_none() && !it.is_let_go;
-        // A host that `leave` has let go is terminated whether or not it crashes first.
-        let may_crash = !it.is_let_go;
-        match world.rng.u32(..24) {
-            0 => world.terminate(host),
-            1 if world.created.is_some() && may_crash => {
-                world.note(host, "loses its data");
-                world.count("data lost");
-                world.power_off(host, pause);
-                world.hosts[host].data = None;
-                world.hosts[host].disk.has_data = false;
-                self.kill(host, |_| true);
-            }
-            2..=4 if may_be_retained => {
-                world.note(host, "is retained, until an operator terminates it");
-                world.hosts[host].retained = Some(world.now);
-                self.at(until + 40 * SECOND, move |world| {
-                    if world.hosts[host].terminated.is_none() {
-                        world.terminate(host);
-                    }
-                });
-            }
-            5..=7 if may_crash => {
-                world.power_off(host, pause);
-                self.kill(host, |_| true);
-            }
-            8..=10 => {
-                world.note(host, format!("etcd is down for {pause:.0?}"));
-                world.hosts[host].down_until = until;
-            }
-            11..=14 => {
-                world.note(host, format!("is cut off for {pause:.0?}"));
-                world.hosts[host].cut_until = until;
-            }
-            15 | 16 => world
-                .clusters
-                .iter_mut()
-                .for_each(|cluster| cluster.term += 1),
-            17 | 18 => change_aws_lag(world, host),
-            _ => {
-                world.note(host, "its commands are killed");
-                self.kill(host, |command| command != Command::Unlock);
-            }
-        }
-        world.settle();
     }
 
     /// Hands out work: a batch of instances is to be replaced, or rebooted under the lock.
@@ -332,16 +271,6 @@ impl Simulation {
         drop(self.scheduler.take());
         Rc::into_inner(self.world).unwrap().into_inner()
     }
-}
-
-/// Replicas of AWS differ: most are nearly current, and some lag by as much as the history allows.
-fn change_aws_lag(world: &mut World, host: usize) {
-    let limit = if world.rng.bool() {
-        world.setup.max_aws_lag
-    } else {
-        SECOND
-    };
-    world.hosts[host].aws_lag = world.up_to(limit);
 }
 
 fn play(seed: u64, max_aws_lag: Duration) -> World {
@@ -450,17 +379,88 @@ fn play_histories(
 }
 
 #[test]
-fn every_promise_holds_while_aws_lags_by_up_to_15_seconds() {
-    let counts = play_histories(60, 15 * SECOND, &[]);
-    let _ = counts;
+fn every_promise_holds_while_aws_lags_by_seconds() {
+    let counts = play_histories(40, 15 * SECOND, &[]);
+    for event in [
+        "left",
+        "rebooted",
+        "promoted",
+        "voter removed by another",
+        "removed by itself",
+        "stale lock taken",
+        "lost race",
+        "late call",
+        "data lost",
+        "late disk",
+        "state files damaged",
+        "one-way cut",
+        "two-way cut",
+        "alarm",
+        "command returned early",
+        "check says yes",
+        "check says no",
+        "quorum can spare it",
+        "quorum may need it",
+        "at rest",
+    ] {
+        assert!(counts.contains_key(event), "no history has: {event}");
+    }
 }
 
 #[test]
-fn lag_5_minutes() {
-    play_histories(20, 300 * SECOND, &[]);
+fn every_promise_holds_while_aws_lags_by_as_much_as_the_rules_allow_for() {
+    let counts = play_histories(8, MAX_EC2_LAG, &[]);
+    assert!(counts["promoted"] > 0);
+}
+
+/// An instance that EC2 is too slow to list may lose its member or its lock. Nothing worse happens.
+#[test]
+fn there_is_one_cluster_and_it_keeps_quorum_while_aws_lags_by_far_more() {
+    let counts = play_histories(
+        4,
+        3 * MAX_EC2_LAG,
+        &[Promise::OnlyGoneMembersAreRemoved, Promise::OneHolder],
+    );
+    assert!(counts["polls"] > 0);
 }
 
 #[test]
-fn lag_15_minutes() {
-    play_histories(10, 900 * SECOND, &[]);
+fn a_member_in_another_region_keeps_its_place_and_its_lock() {
+    for seed in 0..4 {
+        let setup = Setup {
+            size: 3,
+            stable_for: Duration::ZERO,
+            removes_member: true,
+            drains: false,
+            max_aws_lag: SECOND,
+        };
+        let simulation = Simulation::new(setup, fastrand::Rng::with_seed(seed), Duration::ZERO);
+        assert!(
+            simulation.play_until(120 * SECOND, |world| !world.hosts.is_empty()
+                && world.is_at_rest())
+        );
+        let mut world = simulation.world();
+        world.created = Some(world.now);
+        world.hosts[0].is_elsewhere = true;
+        // The group makes up its number only later, so that the member can take the lock first.
+        world.setup.size = 2;
+        world.hosts[0].wants_reboot = true;
+        drop(world);
+        assert!(simulation.play_until(120 * SECOND, |world| !world.is_on(0)));
+        simulation.world().hosts[0].off_until += 3600 * SECOND;
+        simulation.world().setup.size = 3;
+        simulation.play_until(2 * MAX_EC2_LAG, |_| false);
+        let world = simulation.finish();
+        assert_eq!(world.broken, None, "{}", story(&world));
+        assert!(world.member_on(0).is_some());
+        assert_eq!(
+            world.clusters[0].lock_record().unwrap().holder.name,
+            world.hosts[0].id
+        );
+        assert!(
+            world.log.iter().any(|line| line.contains("another region")),
+            "{}",
+            story(&world)
+        );
+    }
 }

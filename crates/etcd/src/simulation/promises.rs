@@ -30,6 +30,8 @@ pub enum Promise {
     LeavesAfterReplacement,
     /// `leave` continues only after the drain and the removal that it was asked for.
     LeaveFinishesItsWork,
+    /// A member whose data is intact starts, and is not replaced.
+    DataIsKept,
     /// A retained instance is neither drained nor removed.
     RetainedStays,
     /// Once the faults stop, a group that has quorum comes to rest, and everyone gets a turn.
@@ -39,6 +41,9 @@ pub enum Promise {
 /// Longer than a drain or a removal takes to begin, after the instance's state was read.
 const RETAINED_GRACE: Duration = Duration::from_secs(5);
 
+/// The heartbeats are counted over up to 7 s, and a count is used for 3.5 s.
+const CUT_UNSEEN_FOR: Duration = Duration::from_secs(11);
+
 impl World {
     pub fn require(&mut self, holds: bool, promise: Promise) {
         if !holds && self.broken.is_none() {
@@ -46,18 +51,30 @@ impl World {
         }
     }
 
-    /// The voters of a cluster that have been able to vote at some time since `polled`, and all its voters.
+    /// The most votes that a leader could have had at some time since `polled`, and the number of voters.
     fn votes_since(
         &self,
         cluster: usize,
         polled: Duration,
         without: Option<u64>,
     ) -> (usize, usize) {
-        let cluster = &self.clusters[cluster];
-        let was_up = |id: &u64| Some(*id) != without && cluster.last_up.get(id) >= Some(&polled);
+        let it = &self.clusters[cluster];
+        let was_up = |id: &u64| Some(*id) != without && it.last_up.get(id) >= Some(&polled);
+        let hosts: Vec<_> = it
+            .voters()
+            .filter(was_up)
+            .filter_map(|id| self.host_of(cluster, id))
+            .collect();
+        let is_cut = |one, other| {
+            self.cut_between(one, other)
+                .is_some_and(|cut| cut.from + CUT_UNSEEN_FOR < polled)
+        };
+        let votes = |leader: &usize| hosts.iter().filter(|host| !is_cut(*leader, **host)).count();
+        // A member whose data has been lost since the poll has no host.
+        let lost = it.voters().filter(was_up).count() - hosts.len();
         (
-            cluster.voters().filter(was_up).count(),
-            cluster.voters().count(),
+            hosts.iter().map(votes).max().unwrap_or(0) + lost,
+            it.voters().count(),
         )
     }
 
@@ -168,7 +185,12 @@ impl World {
 
     /// Removes a member, as `host` decided to.
     pub fn remove(&mut self, host: usize, cluster: usize, id: u64, polled: Duration) {
-        let Some(member) = self.clusters[cluster].members.iter().find(|m| m.id == id) else {
+        let Some(member) = self.clusters[cluster]
+            .members
+            .iter()
+            .find(|m| m.id == id)
+            .cloned()
+        else {
             return;
         };
         // An unnamed learner belongs to whoever has its address now, and has begun to join.
@@ -189,6 +211,12 @@ impl World {
             owner.is_none_or(|owner| owner == host),
             Promise::OnlyGoneMembersAreRemoved,
         );
+        let has_waiting_data = |owner: usize| {
+            self.hosts[owner].noticed.is_none()
+                && self.hosts[owner].data == Some((cluster, id))
+                && !member.is_learner
+        };
+        self.require(!owner.is_some_and(has_waiting_data), Promise::DataIsKept);
         if let Some(owner) = owner {
             self.hosts[owner].may_stop_until = None;
         }

@@ -7,7 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use aws::auto_scaling::Group;
-use aws::history::{Activity, ActivityPage};
+use aws::history::{Activity, ActivityPage, Timestamp};
 use aws::{AwsError, Ec2Instance, StackTags};
 use base::Lifecycle;
 use host::names::Location;
@@ -15,14 +15,17 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::world::{Host, World};
-use crate::client::grpc::{KeyValue, StatusResponse};
+use crate::client::grpc::{Alarm, KeyValue, StatusResponse};
 use crate::client::{EtcdError, MemberList};
 use crate::observe::{AwsReader, Depth, MemberMetrics, Transport};
 use crate::spec::EtcdSpec;
-use crate::view::{ApiKind, Commit, EndpointAnswer, PortState};
+use crate::view::{ApiKind, Commit, EndpointAnswer, PendingStop, PortState};
 
 /// EC2 drops the tags of a terminated instance after this.
 const TAGS_LAST: Duration = Duration::from_secs(60);
+
+/// And it forgets the instance after this. The real time is an hour, which no history lasts.
+const LISTED_FOR: Duration = Duration::from_secs(90);
 
 /// The world, as one host reaches it.
 #[derive(Clone)]
@@ -68,9 +71,9 @@ impl Replies {
         }
         let is_there =
             |host: &usize| world.is_connected(*host) && world.hosts[*host].address == address;
-        (0..world.hosts.len())
-            .find(is_there)
-            .filter(|_| world.is_connected(self.host))
+        (0..world.hosts.len()).find(is_there).filter(|host| {
+            world.is_connected(self.host) && world.cut_between(self.host, *host).is_none()
+        })
     }
 
     /// The host whose etcd accepts a connection at this URL.
@@ -138,6 +141,22 @@ impl Transport for Replies {
         self.now().as_secs() as i64
     }
 
+    async fn sleep(&self, pause: Duration) {
+        Replies::sleep(self, pause).await;
+        self.world().settle();
+    }
+
+    async fn alarms(&self, target: &usize) -> Result<Vec<Alarm>, EtcdError> {
+        let cluster = self.cluster_at(*target)?;
+        Ok(alarms(&self.world(), cluster))
+    }
+
+    async fn pending_stop(&self) -> Option<PendingStop> {
+        self.world().hosts[self.host]
+            .is_shutting_down
+            .then_some(PendingStop::Shutdown)
+    }
+
     async fn ask(&self, _: &EtcdSpec, url: &Url, depth: Depth) -> (EndpointAnswer, Option<usize>) {
         let Ok(target) = self.listener(url) else {
             return (EndpointAnswer::failed(no_answer()), None);
@@ -154,7 +173,9 @@ impl Transport for Replies {
         };
         let commit = Commit {
             took: Duration::ZERO,
-            alarms: Vec::new(),
+            alarms: cluster
+                .map(|cluster| alarms(&world, cluster))
+                .unwrap_or_default(),
         };
         let status = StatusResponse {
             version: "3.5.16".into(),
@@ -202,12 +223,12 @@ impl Transport for Replies {
         let target = self.route(address.strip_prefix("http://")?.strip_suffix(":2379")?)?;
         let world = self.world();
         let (_, own) = world.hosts[target].data?;
-        let peers =
-            (0..world.hosts.len()).filter(|peer| *peer != target && world.has_quorum(*peer));
+        let peers = (0..world.hosts.len()).filter(|peer| *peer != target && world.is_up(*peer));
         let peers = peers.filter_map(|peer| Some(world.hosts[peer].data?.1));
         Some(Rc::new(MemberMetrics {
             warnings: Vec::new(),
             links: Some((own, peers.collect())),
+            heartbeats: Some(world.hosts[target].heartbeats),
         }))
     }
 
@@ -247,12 +268,27 @@ impl Transport for Replies {
     }
 }
 
+fn alarms(world: &World, cluster: usize) -> Vec<Alarm> {
+    let raised = |member_id| Alarm {
+        member_id,
+        kind: Alarm::NOSPACE,
+    };
+    world.clusters[cluster]
+        .alarm
+        .map(raised)
+        .into_iter()
+        .collect()
+}
+
 fn had_happened(event: Option<Duration>, then: Duration) -> bool {
     event.is_some_and(|at| at <= then)
 }
 
 fn launched_by(world: &World, then: Duration) -> impl Iterator<Item = &Host> {
-    world.hosts.iter().filter(move |host| host.launched <= then)
+    world
+        .hosts
+        .iter()
+        .filter(move |host| host.launched <= then && !host.is_elsewhere)
 }
 
 impl AwsReader for Replies {
@@ -288,6 +324,7 @@ impl AwsReader for Replies {
         let then = self.aws_time().await?;
         let launch = |host: &Host| Activity {
             description: format!("Launching a new EC2 instance: {}", host.id),
+            start_time: Timestamp::from_secs(host.launched.as_secs() as i64),
             ..Activity::default()
         };
         Ok(ActivityPage {
@@ -303,7 +340,10 @@ impl AwsReader for Replies {
     ) -> Result<Vec<Ec2Instance>, AwsError> {
         let then = self.aws_time().await?;
         let matches = |host: &&Host| match filter {
-            "instance-id" => values.contains(&&*host.id),
+            "instance-id" => {
+                values.contains(&&*host.id)
+                    && !had_happened(host.terminated.map(|at| at + LISTED_FOR), then)
+            }
             "network-interface.addresses.private-ip-address" => {
                 values.contains(&&*host.address) && !had_happened(host.terminated, then)
             }
@@ -337,9 +377,15 @@ impl AwsReader for Replies {
             .collect())
     }
 
-    async fn is_instance_terminated(&self, id: &str) -> Result<Option<bool>, AwsError> {
+    async fn describe_instance(&self, id: &str) -> Result<Vec<Ec2Instance>, AwsError> {
         let found = self.describe_instances("instance-id", &[id]).await?;
-        Ok(found.first().map(Ec2Instance::is_terminated))
+        Some(found)
+            .filter(|found| !found.is_empty())
+            .ok_or(AwsError::NotYet("InvalidInstanceID.NotFound".into()))
+    }
+
+    async fn location(&self) -> Option<String> {
+        Some(self.world().hosts[self.host].is_elsewhere.to_string())
     }
 
     async fn resource_status(&self, _: &str, _: &str) -> Result<String, AwsError> {

@@ -31,6 +31,14 @@ pub struct Host {
     pub aws_lag: Duration,
 
     pub disk: DiskState,
+    /// The volume with its data is not mounted until then.
+    pub unmounted_until: Duration,
+    /// It runs in another region, so that neither EC2 nor Auto Scaling lists it.
+    pub is_elsewhere: bool,
+    /// How many link heartbeats its etcd has received.
+    pub heartbeats: u64,
+    /// A shutdown has been ordered, and has not happened yet.
+    pub is_shutting_down: bool,
     /// The files in the state directory.
     pub last_answer: Option<MemberAnswer>,
     pub departure: Option<Departure>,
@@ -52,6 +60,15 @@ pub struct Host {
     pub is_let_go: bool,
 }
 
+/// Packets between two hosts vanish, and etcd goes on counting their connections.
+pub struct Cut {
+    pub hosts: [usize; 2],
+    /// Only the packets to the second host vanish.
+    pub is_one_way: bool,
+    pub from: Duration,
+    pub until: Duration,
+}
+
 #[derive(Default)]
 pub struct Cluster {
     initial_members: String,
@@ -60,6 +77,8 @@ pub struct Cluster {
     pub term: u64,
     pub leader: u64,
     pub has_taken_writes: bool,
+    /// The member that has raised NOSPACE.
+    pub alarm: Option<u64>,
     /// When each member could last vote.
     pub last_up: BTreeMap<u64, Duration>,
 }
@@ -92,6 +111,9 @@ pub struct World {
     pub faults_end: Duration,
     pub hosts: Vec<Host>,
     pub clusters: Vec<Cluster>,
+    pub cuts: Vec<Cut>,
+    /// How many rounds of link heartbeats have been sent.
+    heartbeat_rounds: u64,
     /// The cluster that has quorum now.
     pub serving: Option<usize>,
     /// When a cluster last had quorum.
@@ -119,6 +141,8 @@ impl World {
             faults_end,
             hosts: Vec::new(),
             clusters: Vec::new(),
+            cuts: Vec::new(),
+            heartbeat_rounds: 0,
             serving: None,
             quorum_seen: Duration::ZERO,
             created: None,
@@ -161,7 +185,7 @@ impl World {
     /// Those of them that have had no notice.
     pub fn active(&self) -> Vec<usize> {
         let mut hosts = self.existing();
-        hosts.retain(|host| self.hosts[*host].noticed.is_none());
+        hosts.retain(|host| self.hosts[*host].noticed.is_none() && !self.hosts[*host].is_elsewhere);
         hosts
     }
 
@@ -178,9 +202,55 @@ impl World {
         self.hosts[host].running_since.is_some() && self.is_connected(host)
     }
 
-    /// Whether its etcd is in touch with a quorum.
+    /// The cut that keeps two hosts from connecting to each other now.
+    pub fn cut_between(&self, one: usize, other: usize) -> Option<&Cut> {
+        self.cuts
+            .iter()
+            .find(|cut| self.now < cut.until && [[one, other], [other, one]].contains(&cut.hosts))
+    }
+
+    /// Whether its etcd is in touch with a leader.
     pub fn has_quorum(&self, host: usize) -> bool {
-        self.is_up(host) && self.hosts[host].data.map(|(cluster, _)| cluster) == self.serving
+        let leader = self
+            .serving
+            .and_then(|cluster| self.host_of(cluster, self.clusters[cluster].leader));
+        self.is_up(host)
+            && self.hosts[host].data.map(|(cluster, _)| cluster) == self.serving
+            && leader.is_some_and(|leader| self.cut_between(host, leader).is_none())
+    }
+
+    /// What `join` finds on a host's disk.
+    pub fn disk(&self, number: usize) -> DiskState {
+        let host = &self.hosts[number];
+        let has_data = host.disk.has_data && host.unmounted_until <= self.now;
+        let own = host
+            .known
+            .iter()
+            .find(|member| host.data.is_some_and(|(_, id)| id == member.id));
+        DiskState {
+            has_data,
+            owner: own.filter(|own| has_data && own.has_published()).cloned(),
+            ..host.disk.clone()
+        }
+    }
+
+    /// Each link has two streams, and each carries a heartbeat every 5/3 s.
+    fn send_heartbeats(&mut self) {
+        let rounds = (self.now.as_secs_f64() * 0.6) as u64;
+        let new = rounds - std::mem::replace(&mut self.heartbeat_rounds, rounds);
+        let running = || (0..self.hosts.len()).filter(|host| new > 0 && self.is_up(*host));
+        let arrive = |from, to| {
+            self.cut_between(from, to)
+                .is_none_or(|cut| cut.is_one_way && cut.hosts[1] != to)
+        };
+        let peers = |to| {
+            running()
+                .filter(|from| *from != to && arrive(*from, to))
+                .count() as u64
+        };
+        for (host, peers) in running().map(|to| (to, peers(to))).collect::<Vec<_>>() {
+            self.hosts[host].heartbeats += 2 * new * peers;
+        }
     }
 
     pub fn host_of(&self, cluster: usize, id: u64) -> Option<usize> {
@@ -204,15 +274,28 @@ impl World {
                 self.clusters[cluster].last_up.insert(id, self.now);
             }
         }
+        self.send_heartbeats();
         self.serving = None;
         for index in 0..self.clusters.len() {
             let cluster = &self.clusters[index];
-            let is_up = |id: &u64| {
-                self.host_of(index, *id)
-                    .is_some_and(|host| self.is_up(host))
+            let up_on = |id| {
+                Some((
+                    id,
+                    self.host_of(index, id).filter(|host| self.is_up(*host))?,
+                ))
             };
-            let up: Vec<_> = cluster.voters().filter(is_up).collect();
-            if 2 * up.len() > cluster.voters().count() {
+            let running: Vec<_> = cluster.voters().filter_map(up_on).collect();
+            let votes = |host| {
+                running
+                    .iter()
+                    .filter(|(_, other)| self.cut_between(host, *other).is_none())
+                    .count()
+            };
+            let can_lead = running
+                .iter()
+                .filter(|(_, host)| 2 * votes(*host) > cluster.voters().count());
+            let up: Vec<_> = can_lead.map(|(id, _)| *id).collect();
+            if !up.is_empty() {
                 self.serving = Some(index);
                 self.quorum_seen = self.now;
                 let cluster = &mut self.clusters[index];
@@ -251,7 +334,9 @@ impl World {
 
     fn start_or_stop_etcd(&mut self, number: usize) {
         let host = &self.hosts[number];
-        let may_run = self.is_on(number) && host.may_etcd_start && host.down_until <= self.now;
+        let may_run = self.is_on(number)
+            && host.may_etcd_start
+            && host.down_until.max(host.unmounted_until) <= self.now;
         if may_run && host.data.is_none() {
             self.bootstrap(number);
         }
@@ -375,6 +460,7 @@ impl World {
         host.off_until = off_until;
         host.down_until = down_until;
         host.may_etcd_start = false;
+        host.is_shutting_down = false;
         host.may_stop_until = None;
         host.disk.environment = None;
         self.settle();

@@ -1,7 +1,7 @@
 //! `--discover`: finds the etcd member on this host, with its endpoint and certificates.
 
-mod options;
-mod search;
+pub(super) mod options;
+pub(super) mod search;
 
 use std::net::SocketAddr;
 use std::path::Path;

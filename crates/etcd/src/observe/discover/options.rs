@@ -8,7 +8,7 @@ use url::Url;
 use crate::client::grpc::Member;
 
 /// The options that matter here, by the names of their flags.
-const WANTED: [&str; 12] = [
+const WANTED: [&str; 13] = [
     "name",
     "data-dir",
     "config-file",
@@ -21,9 +21,11 @@ const WANTED: [&str; 12] = [
     "client-cert-file",
     "client-key-file",
     AUTO_TLS,
+    FORCE_NEW_CLUSTER,
 ];
-/// The only one that is a switch, and so never takes the next argument.
+/// These two are switches, and so never take the next argument.
 const AUTO_TLS: &str = "auto-tls";
+const FORCE_NEW_CLUSTER: &str = "force-new-cluster";
 const DEFAULT_CLIENT_URL: &str = "http://localhost:2379";
 
 /// The values of the options that matter here.
@@ -46,7 +48,7 @@ impl EtcdOptions {
                 continue;
             };
             let value = match value {
-                None if name == AUTO_TLS => Some("true"),
+                None if [AUTO_TLS, FORCE_NEW_CLUSTER].contains(&name) => Some("true"),
                 None => arguments.next().map(String::as_str),
                 given => given,
             };
@@ -113,12 +115,19 @@ impl EtcdOptions {
         matches!(self.get("proxy"), Some("on" | "readonly"))
     }
 
+    fn is_on(&self, switch: &str) -> bool {
+        let value = self.get(switch).unwrap_or_default().to_lowercase();
+        matches!(value.as_str(), "true" | "t" | "1" | "yes" | "on")
+    }
+
+    /// Whether it drops all other members when it starts.
+    pub fn forces_new_cluster(&self) -> bool {
+        self.is_on(FORCE_NEW_CLUSTER)
+    }
+
     /// The certificate that etcd makes for itself, if it does.
     pub fn own_certificate(&self) -> Option<String> {
-        let is_on = matches!(
-            self.get(AUTO_TLS)?.to_lowercase().as_str(),
-            "true" | "t" | "1" | "yes" | "on"
-        );
+        let is_on = self.is_on(AUTO_TLS);
         let default = format!("{}.etcd", self.get("name").unwrap_or("default"));
         is_on.then(|| {
             format!(

@@ -31,6 +31,8 @@ const CLIENT_NAMES: [&str; 2] = ["healthcheck-client", "client"];
 pub struct Candidate {
     /// Where its options come from, as in "the flags of process 12".
     pub origin: String,
+    /// The id of its process, if it runs.
+    pub process: Option<u32>,
     pub options: EtcdOptions,
     pub tls: Tls,
     /// Otherwise it is in a container with a network of its own.
@@ -75,6 +77,7 @@ pub fn installed() -> Option<SearchResult> {
         });
         Some(options.map(|options| Candidate {
             origin: path.into(),
+            process: None,
             tls: certificates(&options, &|path| path.into()),
             options,
             shares_our_network: true,
@@ -123,6 +126,7 @@ fn of_process(process: &Process) -> SearchResult {
     }
     Ok(Candidate {
         origin,
+        process: Some(id),
         tls: certificates(&options, &locate),
         options,
         shares_our_network: process.shares_our_network(),
@@ -188,7 +192,8 @@ fn certificates(options: &EtcdOptions, locate: &dyn Fn(&str) -> PathBuf) -> Tls 
     }
 }
 
-fn read_yaml(path: &Path) -> Result<Node, DiscoveryError> {
+/// A configuration file or a pod's manifest.
+pub fn read_yaml(path: &Path) -> Result<Node, DiscoveryError> {
     let name = path.display().to_string();
     let text =
         files::read_text(path, yaml::MAX_BYTES).map_err(|error| cannot_read(&name, &error))?;

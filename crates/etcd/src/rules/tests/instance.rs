@@ -1,9 +1,11 @@
+use aws::AwsError;
 use aws::auto_scaling::GroupInstance;
-use aws::{AwsError, Ec2Instance};
+use aws::history::{Activity, Timestamp};
 
 use super::*;
+use crate::client::lock::StaleReason;
 use crate::rules::instance::*;
-use crate::view::InstanceStatus::{Exists, Terminated, Unknown, Unlisted, Unmatched};
+use crate::view::InstanceStatus::{Exists, NeverSeen, Terminated, Unknown, Unlisted, Unmatched};
 
 fn named(name: &str, is_learner: bool, peer_url: &str) -> Member {
     Member {
@@ -19,26 +21,80 @@ fn throttled() -> AwsError {
 }
 
 #[test]
-fn an_instance_is_gone_only_if_it_is_terminated_or_long_unlisted() {
-    let is_gone = |status, unlisted_for| is_gone(&status, seconds(unlisted_for), seconds(15));
-    assert!(is_gone(Terminated, 0) && is_gone(Unlisted, 16));
-    assert!(!is_gone(Unlisted, 15) && !is_gone(Unlisted, 0));
-    assert!(
-        !is_gone(Exists(String::new()), 99)
-            && !is_gone(Unmatched, 99)
-            && !is_gone(Unknown(String::new()), 99)
+fn an_instance_is_gone_only_if_it_is_terminated_or_was_here_and_has_long_been_unlisted() {
+    let unlisted = |known_for| Unlisted {
+        known_for: seconds(known_for),
+    };
+    assert!(is_gone(&Terminated) && is_gone(&unlisted(301)));
+    for status in [
+        unlisted(300),
+        NeverSeen,
+        Exists(String::new()),
+        Unmatched,
+        Unknown(String::new()),
+    ] {
+        assert!(!is_gone(&status), "{status:?}");
+    }
+}
+
+#[test]
+fn the_groups_activities_show_that_an_unlisted_instance_was_here() {
+    let status = |status, description: &str, code: &str| {
+        let activity = Activity {
+            description: description.into(),
+            status_code: code.into(),
+            start_time: Timestamp::from_secs(100),
+            status_message: None,
+        };
+        with_activities(status, "i-1", &[activity], 500)
+    };
+    let (launch, end) = (
+        "Launching a new EC2 instance: i-1",
+        "Terminating EC2 instance: i-1",
+    );
+    let unlisted = Unlisted {
+        known_for: seconds(400),
+    };
+    assert_eq!(status(NeverSeen, launch, "Successful"), unlisted);
+    assert_eq!(status(NeverSeen, end, "InProgress"), unlisted);
+    assert_eq!(status(NeverSeen, end, "Successful"), Terminated);
+    assert_eq!(
+        status(NeverSeen, "Terminating EC2 instance: i-2", "Successful"),
+        NeverSeen
+    );
+    assert_eq!(
+        status(Unknown(String::new()), end, "Successful"),
+        Terminated
+    );
+    assert_eq!(
+        status(Unknown(String::new()), launch, "Successful"),
+        Unknown(String::new())
+    );
+    assert_eq!(
+        status(Exists(String::new()), end, "Successful"),
+        Exists(String::new())
     );
 }
 
 #[test]
-fn an_error_of_ec2_says_nothing_of_the_holder() {
-    assert_eq!(of_holder("i-1", Ok(Some(true))), Terminated);
-    assert_eq!(of_holder("i-1", Ok(Some(false))), Exists("i-1".into()));
-    assert_eq!(of_holder("i-1", Ok(None)), Unlisted);
-    assert_eq!(
-        of_holder("i-1", Err(throttled())),
-        Unknown("throttled".into())
-    );
+fn a_learner_that_never_started_is_gone_with_the_holder_that_added_it() {
+    let lock = |stale| HeldLock {
+        stale,
+        ..held(2, |record| record.holder.peer_url = Some("url".into()))
+    };
+    let gone = lock(Some(StaleReason::InstanceGone));
+    assert!(was_added_by_gone_holder(&named("", true, "url"), &gone));
+    assert!(!was_added_by_gone_holder(
+        &named("", true, "url"),
+        &lock(None)
+    ));
+    for member in [
+        named("", true, "other"),
+        named("m", true, "url"),
+        named("", false, "url"),
+    ] {
+        assert!(!was_added_by_gone_holder(&member, &gone));
+    }
 }
 
 #[test]
@@ -72,33 +128,20 @@ fn a_member_is_matched_by_its_instance_id_and_only_an_unnamed_learner_by_its_add
 }
 
 #[test]
-fn a_members_instance_is_terminated_only_if_ec2_says_so_of_its_id() {
-    let status = |name, states: &[&str], in_group: &str| {
-        let instance = |state| -> Ec2Instance {
-            serde_json::from_value(
-                serde_json::json!({ "instanceId": "i-1", "instanceState": { "name": state } }),
-            )
-            .unwrap()
-        };
-        of_member(
-            &named(name, true, ""),
-            Ok(states.iter().map(instance).collect()),
-            &[in_group.into()],
+fn an_instance_is_terminated_only_if_ec2_says_so() {
+    let status = |states: &[&str]| {
+        let instance =
+            |state| serde_json::json!({ "instanceId": "i-1", "instanceState": { "name": state } });
+        by_ec2(Ok(serde_json::from_value(
+            states.iter().map(instance).collect(),
         )
+        .unwrap()))
     };
-    assert_eq!(status("i-1", &["terminated"], "i-1"), Terminated);
-    assert_eq!(status("i-1", &["stopped"], "i-2"), Exists("i-1".into()));
-    assert_eq!(status("i-1", &[], "i-1"), Exists("i-1".into()));
-    assert_eq!(status("i-1", &[], "i-2"), Unlisted);
-    assert_eq!(status("", &["terminated"], "i-2"), Unlisted);
-    assert_eq!(
-        status("", &["terminated", "running"], "i-2"),
-        Exists("i-1".into())
-    );
-    assert_eq!(
-        of_member(&member(1), Err(throttled()), &[]),
-        Unknown("throttled".into())
-    );
+    assert_eq!(status(&["terminated"]), Terminated);
+    assert_eq!(status(&["stopped"]), Exists("i-1".into()));
+    assert_eq!(status(&[]), NeverSeen);
+    assert_eq!(status(&["terminated", "running"]), Exists("i-1".into()));
+    assert_eq!(by_ec2(Err(throttled())), Unknown("throttled".into()));
 }
 
 #[test]

@@ -1,11 +1,13 @@
 use aws::AwsError;
+use aws::history::Activity;
 
 use super::*;
+use crate::rules::creation::*;
 use crate::rules::join::*;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupHistory, GroupStatus, InstanceStatus, JoinRecord, PeerInstance};
 
-fn spec() -> JoinSpec {
+pub(super) fn spec() -> JoinSpec {
     JoinSpec {
         endpoint: "http://localhost:2379".parse().unwrap(),
         size: 3,
@@ -16,11 +18,12 @@ fn spec() -> JoinSpec {
         peer_url: None,
         found: false,
         dry_run: false,
+        is_supervised: true,
     }
 }
 
 /// The instance of the member with this id has the member's name.
-fn peer(id: u64) -> PeerInstance {
+pub(super) fn peer(id: u64) -> PeerInstance {
     PeerInstance {
         id: format!("m{id}"),
         address: format!("h{id}"),
@@ -29,7 +32,7 @@ fn peer(id: u64) -> PeerInstance {
     }
 }
 
-fn disk(instance: &str, is_voter: bool) -> DiskState {
+pub(super) fn disk(instance: &str, is_voter: bool) -> DiskState {
     let record = JoinRecord {
         instance: instance.into(),
         peer_url: String::new(),
@@ -48,16 +51,18 @@ impl Poll {
             .answer(id, |answer| answer.closed_port = Some(state))
     }
 
-    fn closed(self, id: u64) -> Poll {
+    pub(super) fn closed(self, id: u64) -> Poll {
         self.port(id, PortState::Refused)
     }
 
     /// As `join` on the instance `m1` sees it, in a group of three that is being created.
-    fn group(self) -> GroupStatus {
+    pub(super) fn group(self) -> GroupStatus {
         let history = GroupHistory {
             resource_status: Some(Ok("CREATE_IN_PROGRESS".into())),
             launched: (1..=3).map(|id| peer(id).id).collect(),
             capacity: 3,
+            pooled: Vec::new(),
+            age: Some(seconds(3600)),
         };
         GroupStatus {
             group: (1..=3).map(peer).collect(),
@@ -216,16 +221,6 @@ fn etcd_starts_empty_only_as_a_member_that_has_never_run_and_was_added_for_us() 
 }
 
 #[test]
-fn a_learner_is_promoted_only_while_it_answers() {
-    assert!(may_promote(&spec(), &peer(1), &Poll::of(3).learner(1).view));
-    assert!(!may_promote(
-        &spec(),
-        &peer(1),
-        &Poll::of(3).learner(1).closed(1).view
-    ));
-}
-
-#[test]
 fn every_serving_voter_must_run_a_release_with_learners() {
     let with = |status: Result<&str, EtcdError>| {
         let status = status.map(|version| StatusResponse {
@@ -247,26 +242,21 @@ fn every_serving_voter_must_run_a_release_with_learners() {
 }
 
 #[test]
-fn a_member_is_removed_only_if_it_is_silent_and_its_instance_has_been_gone_without_a_break() {
-    let mut unlisted = UnlistedSince::default();
-    let mut may_remove = |poll: Poll, status, now| {
+fn a_member_is_removed_only_if_it_is_silent_and_its_instance_is_gone() {
+    let may_remove = |poll: Poll, status| {
         let mut seen = poll.group();
         seen.instances.insert(2, status);
-        unlisted.update(&seen, seconds(now));
-        unlisted.may_remove(&seen, &member(2), seconds(now))
+        may_remove(&seen, &member(2))
     };
-    let dead = || Poll::of(3).closed(2);
-    assert!(may_remove(dead(), InstanceStatus::Terminated, 0));
-    assert!(!may_remove(Poll::of(3), InstanceStatus::Terminated, 0));
-    assert!(!may_remove(dead(), InstanceStatus::Unlisted, 100));
-    assert!(!may_remove(
-        dead(),
-        InstanceStatus::Unknown(String::new()),
-        110
+    assert!(may_remove(
+        Poll::of(3).closed(2),
+        InstanceStatus::Terminated
     ));
-    assert!(!may_remove(dead(), InstanceStatus::Unlisted, 120));
-    assert!(!may_remove(dead(), InstanceStatus::Unlisted, 135));
-    assert!(may_remove(dead(), InstanceStatus::Unlisted, 136));
+    assert!(!may_remove(Poll::of(3), InstanceStatus::Terminated));
+    assert!(!may_remove(
+        Poll::of(3).closed(2),
+        InstanceStatus::NeverSeen
+    ));
 }
 
 #[test]
@@ -437,4 +427,53 @@ fn a_cluster_is_created_only_if_no_instance_may_belong_to_another() {
             && !may_create(&|poll| poll.unanswered(3))
     );
     assert!(!may_create(&|poll| poll.learner(3)) && !may_create(&|poll| poll.failing(3, denied())));
+}
+
+#[test]
+fn found_counts_only_while_the_group_is_new() {
+    let at_age = |age: Option<u64>| {
+        let mut seen = Poll::of(3).closed(1).closed(2).closed(3).group();
+        seen.history.as_mut().unwrap().as_mut().unwrap().age = age.map(seconds);
+        initial_members(
+            &JoinSpec {
+                found: true,
+                ..spec()
+            },
+            &seen,
+            &peer(1),
+            &DiskState::default(),
+        )
+        .is_ok()
+    };
+    assert!(at_age(Some(3600)) && !at_age(Some(3601)) && !at_age(None));
+}
+
+#[test]
+fn an_instance_that_has_only_been_in_a_warm_pool_is_not_lost() {
+    let has_stayed = |is_listed, descriptions: &[&str]| {
+        let activity = |text: &&str| Activity {
+            description: format!("Launching a new EC2 instance{text}: i-1"),
+            ..Activity::default()
+        };
+        has_stayed_in_warm_pool(
+            "i-1",
+            is_listed,
+            &descriptions.iter().map(activity).collect::<Vec<_>>(),
+        )
+    };
+    assert!(has_stayed(true, &[]) && has_stayed(false, &[" into warm pool"]));
+    assert!(
+        !has_stayed(false, &[])
+            && !has_stayed(true, &[""])
+            && !has_stayed(true, &[" from warm pool", " into warm pool"])
+    );
+    let mut seen = Poll::of(3).closed(1).closed(2).closed(3).group();
+    seen.group.push(PeerInstance {
+        is_active: false,
+        ..peer(4)
+    });
+    let history = seen.history.as_mut().unwrap().as_mut().unwrap();
+    history.launched.push("m4".into());
+    history.pooled.push("m4".into());
+    assert!(initial_members(&spec(), &seen, &peer(1), &DiskState::default()).is_ok());
 }

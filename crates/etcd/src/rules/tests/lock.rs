@@ -1,7 +1,7 @@
 use super::*;
 use crate::client::lock::StaleReason;
 use crate::rules::lock::*;
-use crate::view::InstanceStatus;
+use crate::view::PendingStop;
 
 fn of_join(instance: u64) -> HeldLock {
     held(instance, |record| record.holder.member = None)
@@ -17,11 +17,20 @@ fn unreadable() -> HeldLock {
 #[test]
 fn a_lock_is_stale_once_its_holder_has_left_or_has_not_confirmed_its_claim_for_a_minute() {
     let poll = Poll::of(3);
-    let stale =
-        |lock: HeldLock, clock| stale_in_etcd(&lock.record.unwrap(), poll.cluster().list, clock);
+    let stale = |lock: HeldLock, clock| {
+        stale_in_etcd(&lock.record.unwrap(), poll.cluster().list, &[1, 2], clock)
+    };
     let claim = || held(2, |record| record.stage = LockStage::Claimed);
     assert_eq!(stale(held(2, |_| {}), 9000), None);
     assert_eq!(stale(of_join(9), 9000), None);
+    let joining = |name: &str| {
+        held(9, |record| {
+            record.holder.member = None;
+            record.holder.instance = Some(name.into());
+        })
+    };
+    assert_eq!(stale(joining("m2"), 1000), Some(StaleReason::HasJoined));
+    assert_eq!(stale(joining("m3"), 1000), None);
     assert_eq!(stale(held(9, |_| {}), 1000), Some(StaleReason::LeftCluster));
     assert_eq!(stale(claim(), 1060), None);
     assert_eq!(stale(claim(), 1061), Some(StaleReason::AbandonedClaim));
@@ -29,13 +38,11 @@ fn a_lock_is_stale_once_its_holder_has_left_or_has_not_confirmed_its_claim_for_a
 }
 
 #[test]
-fn a_lock_is_stale_once_its_instance_is_terminated_or_is_unlisted_after_five_minutes() {
-    let is_stale =
-        |status, clock| stale_in_ec2(&record(2), &status, clock) == Some(StaleReason::InstanceGone);
-    assert!(is_stale(InstanceStatus::Terminated, 1000) && is_stale(InstanceStatus::Unlisted, 1301));
-    assert!(
-        !is_stale(InstanceStatus::Unlisted, 1300)
-            && !is_stale(InstanceStatus::Unknown(String::new()), 9000)
+fn ec2_is_asked_about_the_instance_of_a_holder_that_does_not_answer() {
+    let by_runner = held(2, |record| record.holder.name = "i-0123abcd".into());
+    assert_eq!(
+        instance_to_check(&by_runner.record.unwrap(), &[]),
+        Some("i-0123abcd")
     );
     assert_eq!(instance_to_check(&record(2), &[1, 3]), Some("i-2"));
     assert_eq!(instance_to_check(&record(2), &[2]), None);
@@ -120,39 +127,141 @@ fn a_failed_call_on_the_key_names_its_cause() {
 }
 
 #[test]
-fn the_check_reads_the_lock_only_for_a_yes_that_rests_on_a_spare_voter() {
-    let address = |poll: Poll, level, finding| {
-        address_to_read(level, &poll.cluster(), &finding).map(String::from)
-    };
+fn the_check_reads_the_lock_only_for_a_yes() {
+    let address =
+        |poll: Poll, finding| address_to_read(&poll.cluster(), &finding).map(String::from);
     let yes = || Finding::ready("");
-    assert_eq!(address(Poll::of(3), Level::Spare, yes()), Some(url(1)));
+    assert_eq!(address(Poll::of(3), yes()), Some(url(1)));
     assert_eq!(
-        address(Poll::of(3).leaderless(1).silent(3), Level::MayStop, yes()),
+        address(Poll::of(3).leaderless(1).silent(3), yes()),
         Some(url(2))
     );
-    assert_eq!(address(Poll::of(3), Level::Member, yes()), None);
+    assert_eq!(address(Poll::of(3), Finding::pending("")), None);
     assert_eq!(
-        address(Poll::of(3), Level::Spare, Finding::pending("")),
+        address(Poll::of(3).answer(1, |a| a.api = ApiKind::V2), yes()),
         None
     );
+}
+
+fn yes_with_lock(level: Level, lock: Result<Option<HeldLock>, EtcdError>, clock: i64) -> Finding {
+    let mut finding = Finding::ready("yes");
+    let spec = EtcdSpec {
+        level,
+        ..EtcdSpec::default()
+    };
+    apply_to_verdict(&mut finding, &spec, &Poll::of(3).cluster(), &lock, clock);
+    finding
+}
+
+#[test]
+fn a_hidden_lock_is_unknown_to_the_gate_and_a_warning_elsewhere() {
+    assert_finds(
+        &yes_with_lock(Level::MayStop, Err(denied()), 0),
+        State::Unknown,
+        "may not read",
+    );
+    let finding = yes_with_lock(Level::Spare, Err(denied()), 0);
+    assert!(finding.is_ready() && finding.warnings.len() == 1);
+}
+
+#[test]
+fn an_old_lock_is_a_warning_at_every_level() {
+    let warnings = |stale, clock| {
+        let finding = yes_with_lock(
+            Level::Member,
+            Ok(Some(HeldLock {
+                stale,
+                ..held(2, |_| {})
+            })),
+            clock,
+        );
+        assert!(finding.is_ready());
+        finding.warnings.len()
+    };
     assert_eq!(
-        address(
-            Poll::of(3).answer(1, |a| a.api = ApiKind::V2),
-            Level::Spare,
-            yes()
-        ),
+        [
+            warnings(None, 4600),
+            warnings(None, 4601),
+            warnings(Some(StaleReason::LeftCluster), 4601)
+        ],
+        [0, 1, 0]
+    );
+}
+
+#[test]
+fn a_joining_instances_lock_closes_only_the_gate() {
+    let is_ready = |level| yes_with_lock(level, Ok(Some(of_join(9))), 1000).is_ready();
+    assert!(is_ready(Level::Spare) && !is_ready(Level::MayStop));
+}
+
+#[test]
+fn a_dead_member_is_replaced_under_a_members_lock_but_the_cluster_does_not_grow() {
+    assert!(allows_repair(&held(2, |_| {}), 2, 3) && !allows_repair(&held(2, |_| {}), 3, 3));
+    let stale = HeldLock {
+        stale: Some(StaleReason::LeftCluster),
+        ..held(2, |_| {})
+    };
+    for lock in [
+        of_join(9),
+        unreadable(),
+        stale,
+        held(2, |record| record.stage = LockStage::Claimed),
+    ] {
+        assert!(!allows_repair(&lock, 2, 3), "{lock:?}");
+    }
+}
+
+#[test]
+fn the_lock_outlasts_a_stop_that_is_still_to_come() {
+    let stops = |line: &str| is_shutdown_command(&line.split_whitespace().collect::<Vec<_>>());
+    assert!(
+        [
+            "reboot",
+            "/sbin/shutdown -r +1",
+            "sudo systemctl poweroff",
+            "ssh a halt"
+        ]
+        .into_iter()
+        .all(stops)
+    );
+    assert!(
+        !["", "echo reboot", "systemctl restart etcd"]
+            .into_iter()
+            .any(stops)
+    );
+    let is_back = |pending: Option<PendingStop>| {
+        health_before_unlock(Finding::ready(""), pending.as_ref()).is_ready()
+    };
+    assert!(
+        is_back(None)
+            && !is_back(Some(PendingStop::Shutdown))
+            && !is_back(Some(PendingStop::Job("etcd".into())))
+    );
+    let mut status = Poll::of(3).status(Membership::Member(1), Some(held(1, |_| {})));
+    assert_eq!(
+        reason_to_keep(UnlockReason::AfterCommand(1), &status, &held(1, |_| {})),
         None
+    );
+    status.pending_stop = Some(PendingStop::Shutdown);
+    assert_eq!(
+        reason_to_keep(UnlockReason::AfterCommand(1), &status, &held(1, |_| {})),
+        Some(SHUTTING_DOWN)
+    );
+}
+
+#[test]
+fn a_lock_of_0_2_0_is_read_and_its_fields_are_all_still_written() {
+    let old = r#"{"format":1,"member":"2","name":"m2","instance":"i-2","reason":"r","since":1,"stage":"granted","leaving":false,"stopping":true,"writer":7}"#;
+    assert_eq!(
+        LockRecord::decode(old.as_bytes()).unwrap().encode(),
+        old.as_bytes()
     );
 }
 
 #[test]
 fn the_lock_of_another_member_turns_a_yes_into_a_no() {
-    let after = |lock| {
-        let mut finding = Finding::ready("yes");
-        apply_to_verdict(&mut finding, &Poll::of(3).cluster(), &lock, 1000);
-        finding
-    };
-    for lock in [Ok(None), Ok(Some(held(1, |_| {}))), Err(denied())] {
+    let after = |lock| yes_with_lock(Level::Spare, lock, 1000);
+    for lock in [Ok(None), Ok(Some(held(1, |_| {})))] {
         assert_eq!(after(lock), Finding::ready("yes"));
     }
     let lock = HeldLock {

@@ -3,8 +3,10 @@
 mod health;
 mod instance;
 mod join;
+mod links;
 mod lock;
 mod membership;
+mod own_member;
 mod properties;
 mod verdict;
 
@@ -257,6 +259,7 @@ impl Poll {
     /// As the lock and `leave` see it.
     fn status(&self, this: Membership, lock: Option<HeldLock>) -> MembershipStatus {
         MembershipStatus {
+            pending_stop: None,
             began: Duration::ZERO,
             ended: Duration::ZERO,
             clock: 1000,
@@ -291,6 +294,8 @@ fn last_answer(id: u64) -> MemberAnswer {
 fn record(id: u64) -> LockRecord {
     LockRecord {
         holder: LockHolder {
+            location: None,
+            peer_url: None,
             member: Some(format!("{id:x}")),
             name: format!("m{id}"),
             instance: Some(format!("i-{id}")),
