@@ -113,8 +113,9 @@ impl Plan {
     ) -> Result<(), ConfigError> {
         let commands = &settings.commands;
         let state_dir = settings.signal.state_dir.get().unwrap_or_default();
-        let lock = |etcd| {
-            commands
+        let lock = |etcd| LockSpec {
+            data_dir: commands.join.data_dir.get(),
+            ..commands
                 .lock
                 .spec(&commands.unlock, &commands.leave, etcd, state_dir.clone())
         };

@@ -120,6 +120,7 @@ impl Lock {
         state_dir: PathBuf,
     ) -> LockSpec {
         LockSpec {
+            data_dir: None,
             etcd,
             also_required: self.etcd_require.get(),
             healthy: unlock.etcd_require.get().unwrap_or(Level::Member),

@@ -141,10 +141,7 @@ impl Machine {
                 self.records.writes_due = self.records.writes_due.saturating_sub(1);
                 self.warn(warnings);
             }
-            Event::QuorumAnswered(answer) => {
-                self.quorum.request.answer(None);
-                self.quorum.observe(answer);
-            }
+            Event::QuorumAnswered(answer) => self.quorum.take_answer(answer),
             Event::TagWritten { warning } => {
                 self.warn(warning);
                 if self.step() == Some(&AttemptStep::Tagging) {

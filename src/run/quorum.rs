@@ -16,6 +16,8 @@ pub(super) struct QuorumGuard {
     stored: Option<(Option<String>, MemberAnswer)>,
     /// The newest evidence of any kind.
     latest: Option<QuorumAnswer>,
+    /// By the last request. The checks' own polls say nothing of the lock, and leave this as it is.
+    other_may_stop: Option<String>,
 }
 
 impl QuorumGuard {
@@ -23,6 +25,16 @@ impl QuorumGuard {
         if self.heard.is_none() && memory.member.is_some() {
             self.stored = memory.member.clone();
         }
+    }
+
+    /// Takes in the answer to a request.
+    pub fn take_answer(&mut self, answer: QuorumAnswer) {
+        self.request.answer(None);
+        self.other_may_stop = match &answer {
+            QuorumAnswer::OtherMayStop(reason) => Some(reason.clone()),
+            _ => None,
+        };
+        self.observe(answer);
     }
 
     pub fn observe(&mut self, answer: QuorumAnswer) {
@@ -68,6 +80,7 @@ impl QuorumGuard {
             Some(format!("at this member's last answer {needed}"))
         };
         match &self.latest {
+            _ if self.other_may_stop.is_some() => self.other_may_stop.clone(),
             Some(
                 QuorumAnswer::Own(MemberAnswer { needed, .. }) | QuorumAnswer::Cluster { needed },
             ) => needed.clone(),
@@ -76,7 +89,7 @@ impl QuorumGuard {
                     "an etcd member runs on this host, and quorum may need it: {cause}"
                 ))
             }),
-            Some(QuorumAnswer::NoMember) | None => remembered(),
+            Some(QuorumAnswer::NoMember | QuorumAnswer::OtherMayStop(_)) | None => remembered(),
         }
     }
 }

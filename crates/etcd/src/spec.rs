@@ -134,6 +134,8 @@ pub struct LockSpec {
     pub healthy: Level,
     /// Where this member's peers are remembered.
     pub state_dir: PathBuf,
+    /// etcd's data directory, if `[join]` names it.
+    pub data_dir: Option<PathBuf>,
     pub reason: Option<String>,
     /// For the command of `lock -- COMMAND`.
     pub command_limit: Duration,

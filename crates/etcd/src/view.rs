@@ -321,6 +321,8 @@ pub struct LocalEtcd {
     pub peer_port: Option<PortState>,
     /// The last lines of etcd's unit in the journal, while its member does not answer.
     pub journal: Vec<String>,
+    /// The members answered before a wait for their heartbeats, and so some seconds ago.
+    pub is_stale: bool,
 }
 
 /// What `join` remembers of this host's member. It is stored before etcd may start, so data that

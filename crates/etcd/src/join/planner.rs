@@ -166,6 +166,16 @@ impl Planner {
                 _ => JoinStep::Finish(finding),
             };
         }
+        // The cluster may need this member's vote until the instance has left.
+        let may_get_data = !disk.has_data
+            && now < rules::DATA_WAIT
+            && disk.record.as_ref().is_some_and(|record| record.is_voter);
+        if seen.lifecycle == Lifecycle::Terminated && may_get_data {
+            return without_lock(
+                seen,
+                Finding::pending("waiting for this member's data to be mounted"),
+            );
+        }
         if seen.lifecycle == Lifecycle::Terminated {
             return JoinStep::Finish(Finding::broken("this instance is being terminated"));
         }

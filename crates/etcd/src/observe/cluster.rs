@@ -152,6 +152,15 @@ impl<T: Transport> ClusterClient<T> {
     /// Asks the listed endpoints and then every member, side by side. `local` is the only listed
     /// endpoint on this host.
     pub async fn poll(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {
+        let view = self.poll_once(spec, local).await;
+        // The answers have grown old while the heartbeats were counted.
+        if self.links.take_has_waited() {
+            return self.poll_once(spec, local).await;
+        }
+        view
+    }
+
+    async fn poll_once(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {
         let began = self.transport.now();
         let transport = self.transport.clone();
         let max_age = if spec.level.is_gate() {

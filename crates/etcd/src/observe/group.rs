@@ -88,8 +88,10 @@ impl<T: Transport> GroupProbe<T> {
         let clock = self.client.transport().wall_clock();
         let view = seen.view.clone();
         if let Some(cluster) = join::running_cluster(&view) {
-            self.read_instances(aws, &cluster, &list, &mut seen).await;
             self.read_own_member(&cluster, &mut seen).await;
+            // The answers are too old for a promotion. The next poll uses these counts.
+            seen.local.is_stale = self.client.links.take_has_waited();
+            self.read_instances(aws, &cluster, &list, &mut seen).await;
             // Without the alarms, the next write names the trouble.
             if let Ok(connection) = self.client.connect(&self.etcd, None).await
                 && let Ok(alarms) = self.client.transport().alarms(&connection).await

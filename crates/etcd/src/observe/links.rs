@@ -34,9 +34,15 @@ pub struct LinkProbe {
     last_open: BTreeMap<u64, Duration>,
     last_counts: Option<HeartbeatCounts>,
     missing_heartbeats: BTreeSet<u64>,
+    has_waited: bool,
 }
 
 impl LinkProbe {
+    /// Whether it has waited for heartbeats since the last call.
+    pub fn take_has_waited(&mut self) -> bool {
+        std::mem::take(&mut self.has_waited)
+    }
+
     /// Gathers the members' own word on their peer connections, and tries ports from this host.
     ///
     /// Where all is well, this collects metrics that were read beside the other calls, and on a
@@ -212,6 +218,7 @@ impl LinkProbe {
                 let first = sample().await;
                 if !first.counts.is_empty() {
                     transport.sleep(HEARTBEAT_WINDOW).await;
+                    self.has_waited = true;
                 }
                 first
             }

@@ -1,12 +1,14 @@
 //! Polls on behalf of this host's member. If that member does not answer, the peers that it last
 //! named are asked in its place.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use base::{Finding, MemberAnswer, Permanence, QuorumAnswer};
 use url::Url;
 
 use super::{AwsReader, ClusterClient, Discovery, LocalEndpoints, Network, Transport, discover};
+use crate::client::lock::{DEFAULT_KEY, LockRecord};
 use crate::rules::health::MemberStatus;
 use crate::rules::lock::health_before_unlock;
 use crate::rules::verdict::Assessment;
@@ -24,6 +26,7 @@ pub struct MembershipProbe<T> {
     pub last: Option<MemberAnswer>,
     /// Further client URLs at which members of the cluster may answer.
     candidates: Vec<Url>,
+    data_dir: Option<PathBuf>,
 }
 
 impl<T: Transport> MembershipProbe<T> {
@@ -40,6 +43,7 @@ impl<T: Transport> MembershipProbe<T> {
             client: ClusterClient::new(transport),
             last,
             candidates: Vec::new(),
+            data_dir: lock.data_dir.clone(),
         }
     }
 
@@ -74,6 +78,17 @@ impl<T: Transport> MembershipProbe<T> {
         // An open port that is no proxy's may be a member that does not let us in.
         if this == Membership::Absent
             && may_run_here(self.client.transport(), local.filter(|_| !view.proxied)).await
+        {
+            this = Membership::Unknown;
+        }
+        // A member that has yet to start is known only by its data, unless a quorum speaks for it.
+        if this == Membership::Absent
+            && !cluster.is_some_and(|cluster| cluster.has_quorum)
+            && self
+                .client
+                .transport()
+                .has_member_data(self.data_dir.as_deref())
+                .await
         {
             this = Membership::Unknown;
         }
@@ -187,6 +202,7 @@ pub async fn ask_about_quorum_through(
     let blank = || EtcdSpec {
         level: Level::Quorum,
         guards: true,
+        lock_key: DEFAULT_KEY.into(),
         ..EtcdSpec::default()
     };
     let mut asked = spec.cloned().unwrap_or_else(blank);
@@ -220,7 +236,15 @@ pub async fn ask_about_quorum_through(
         asked
             .endpoints
             .extend(local.clone().into_iter().chain(peers(last)));
-        quorum::answer(&asked, client.poll(&asked, local.as_ref()).await, last)
+        let view = client.poll(&asked, local.as_ref()).await;
+        match quorum::answer(&asked, view.clone(), last) {
+            answer @ QuorumAnswer::Own(MemberAnswer { needed: None, .. }) => {
+                other_may_stop(&mut client, &asked, &view)
+                    .await
+                    .map_or(answer, QuorumAnswer::OtherMayStop)
+            }
+            answer => answer,
+        }
     } else {
         unnamed.map_or(QuorumAnswer::NoMember, QuorumAnswer::CannotTell)
     };
@@ -232,6 +256,25 @@ pub async fn ask_about_quorum_through(
         }
         answer => answer,
     }
+}
+
+/// Why quorum needs this member for as long as another holds the lock, if it does.
+async fn other_may_stop(
+    client: &mut ClusterClient<impl Transport>,
+    spec: &EtcdSpec,
+    view: &ClusterView,
+) -> Option<String> {
+    let cluster = Assessment::new(spec, view)
+        .cluster
+        .filter(|_| !spec.lock_key.is_empty())?;
+    client.prefer(vec![(None, cluster.live_address()?.into())]);
+    let connection = client.connect(spec, None).await.ok()?;
+    let entry = client
+        .transport()
+        .get(&connection, &spec.lock_key)
+        .await
+        .ok()??;
+    quorum::needed_beside_holder(&cluster, &LockRecord::decode(&entry.value)?)
 }
 
 fn peers(last: Option<&MemberAnswer>) -> impl Iterator<Item = Url> {

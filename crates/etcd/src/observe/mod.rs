@@ -17,6 +17,7 @@ mod service;
 
 use std::collections::BTreeSet;
 use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -119,6 +120,9 @@ pub trait Transport {
     /// Whether a member runs on this host, by its process or, as where it is built into k3s or runs
     /// in a container, by its peer port.
     fn member_runs_here(&self) -> bool;
+
+    /// Whether this data directory, or a standard one, holds a member's data.
+    async fn has_member_data(&self, directory: Option<&Path>) -> bool;
 
     /// What systemd is about to do that will stop this host's member.
     async fn pending_stop(&self) -> Option<PendingStop>;

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
+use std::path::Path;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -117,6 +118,17 @@ impl Transport for Network {
 
     async fn alarms(&self, connection: &EtcdConnection) -> Result<Vec<Alarm>, EtcdError> {
         connection.alarms(COMMIT_TIMEOUT).await
+    }
+
+    async fn has_member_data(&self, directory: Option<&Path>) -> bool {
+        let member = directory.map(|directory| directory.join("member"));
+        let look = |_: &Path| {
+            Ok(member.is_some_and(|member| member.is_dir())
+                || super::discover::search::data_directory().is_some())
+        };
+        host::blocking::with_path(Path::new("etcd's data"), look)
+            .await
+            .unwrap_or(true)
     }
 
     async fn pending_stop(&self) -> Option<PendingStop> {

@@ -20,7 +20,7 @@ use crate::view::{
 };
 
 /// For how long `join` waits for a member's data to appear, as on a volume that is attached late.
-const DATA_WAIT: Duration = Duration::from_secs(60);
+pub const DATA_WAIT: Duration = Duration::from_secs(60);
 
 /// What an answer shows to be running at a client URL.
 #[derive(Debug, PartialEq)]
@@ -373,6 +373,8 @@ pub fn check_may_promote(
         format!(
             "not every voter can connect to its peer URL {url}; check the security groups, the firewall and the peer certificate"
         )
+    } else if seen.local.is_stale {
+        "its peers can connect to it".into()
     } else {
         return Ok(());
     };

@@ -2,9 +2,11 @@
 
 use base::{MemberAnswer, QuorumAnswer};
 
+use super::health::{ClusterHealth, MemberStatus};
 use super::membership::{is_from_cluster, member_id};
 use super::verdict::Assessment;
 use crate::client::EtcdError;
+use crate::client::lock::{LockRecord, LockStage};
 use crate::spec::EtcdSpec;
 use crate::view::ClusterView;
 
@@ -65,4 +67,19 @@ pub fn answer(spec: &EtcdSpec, mut view: ClusterView, last: Option<&MemberAnswer
         Some(Err(error)) => format!("the member {error}"),
         _ => "no endpoint says which member it is".into(),
     })
+}
+
+/// Why quorum needs this healthy member, if the healthy member that holds this lock should stop.
+pub fn needed_beside_holder(cluster: &ClusterHealth<'_>, lock: &LockRecord) -> Option<String> {
+    let is_holder = |status: &&MemberStatus<'_>| {
+        status.is_healthy() && Some(status.member.id) == lock.holder.member_id()
+    };
+    let holder = cluster.other_voters().find(is_holder)?.member.label();
+    let is_healthy = cluster.healthy() > cluster.healthy_others();
+    (is_healthy && lock.stage > LockStage::Claimed && cluster.healthy_others() <= cluster.quorum())
+        .then(|| {
+            format!(
+                "etcd needs this member for quorum, because {holder} holds the lock and may stop"
+            )
+        })
 }

@@ -14,8 +14,8 @@ use crate::view::GroupStatus;
 
 use super::processes::Process;
 
-/// Then `join` cleans up, and is started again.
-const JOIN_TIMEOUT: Duration = Duration::from_secs(90);
+/// Then `join` cleans up, and is started again. The long one outlasts the wait for EC2.
+const JOIN_TIMEOUTS: [u64; 3] = [90, 90, 900];
 
 impl Process {
     /// Returns whether this member is a voter.
@@ -34,7 +34,8 @@ impl Process {
             is_supervised: true,
         };
         let mut probe = GroupProbe::new(self.io.clone(), &spec, &etcd);
-        let mut machine = Join::new(spec, JOIN_TIMEOUT, self.writer());
+        let timeout = self.io.world().rng.choice(JOIN_TIMEOUTS).unwrap();
+        let mut machine = Join::new(spec, Duration::from_secs(timeout), self.writer());
         let instance = self.instance();
         for first in [
             JoinEvent::Start,

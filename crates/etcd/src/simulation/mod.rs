@@ -192,9 +192,13 @@ impl Simulation {
                 let process = || Process::new(&simulation, host);
                 match command {
                     Command::Join => {
-                        while !process().join().await
-                            && simulation.world().hosts[host].noticed.is_none()
-                        {
+                        // An instance that is being terminated has no more to do than to start its member.
+                        let is_over = |world: &World| {
+                            world.hosts[host].noticed.is_some()
+                                && (world.hosts[host].may_etcd_start
+                                    || !world.hosts[host].disk.has_data)
+                        };
+                        while !process().join().await && !is_over(&simulation.world()) {
                             simulation.replies(host).sleep(5 * SECOND).await;
                         }
                     }

@@ -233,6 +233,7 @@ impl Process {
             etcd: EtcdSpec {
                 endpoints: vec!["http://127.0.0.1:2379".parse().unwrap()],
                 size: Some(self.setup.size),
+                lock_key: "lock".into(),
                 ..EtcdSpec::default()
             },
             also_required: None,
@@ -243,6 +244,7 @@ impl Process {
             unlock_timeout: TIMEOUT,
             is_forced: false,
             is_configured: true,
+            data_dir: None,
         }
     }
 

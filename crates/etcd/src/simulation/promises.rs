@@ -163,7 +163,11 @@ impl World {
             .running_since
             .is_some_and(|since| since <= polled);
         if let Some((cluster, _)) = self.hosts[host].data.filter(|_| is_voter && has_served) {
-            let (up, _) = self.votes_since(cluster, polled, None);
+            let cluster = &self.clusters[cluster];
+            let up = cluster
+                .voters()
+                .filter(|id| cluster.last_up.get(id) >= Some(&polled))
+                .count();
             self.require(up >= self.setup.size, Promise::LeavesAfterReplacement);
         }
     }

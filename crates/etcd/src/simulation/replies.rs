@@ -151,6 +151,10 @@ impl Transport for Replies {
         Ok(alarms(&self.world(), cluster))
     }
 
+    async fn has_member_data(&self, _: Option<&std::path::Path>) -> bool {
+        self.world().disk(self.host).has_data
+    }
+
     async fn pending_stop(&self) -> Option<PendingStop> {
         self.world().hosts[self.host]
             .is_shutting_down

@@ -169,7 +169,7 @@ fn data_is_ours_only_by_our_record_or_by_our_name_in_the_environment_file() {
     assert!(
         owner(disk("m2", false), false)
             .unwrap_err()
-            .starts_with("/data holds the data of instance m2, and this is m1")
+            .starts_with("/data holds the data of member m2, and this is m1")
     );
     assert!(
         owner(DiskState::default(), false)

@@ -369,3 +369,25 @@ fn an_unlock_keeps_a_lock_that_someone_may_still_rely_on() {
     );
     assert!(!Forced.needs_health() && !NothingRan(5).needs_health() && !Retained.needs_health());
 }
+
+#[test]
+fn quorum_needs_this_member_while_its_only_spare_voter_holds_the_lock() {
+    let is_needed = |poll: Poll, record| {
+        crate::rules::quorum::needed_beside_holder(&poll.cluster(), &record).is_some()
+    };
+    assert!(is_needed(Poll::of(3), record(2)) && is_needed(Poll::of(5).dead(3), record(2)));
+    assert!(
+        !is_needed(Poll::of(3), record(1))
+            && !is_needed(Poll::of(5), record(2))
+            && !is_needed(Poll::of(5).dead(2), record(2))
+    );
+    assert!(
+        !is_needed(
+            Poll::of(3),
+            LockRecord {
+                stage: LockStage::Claimed,
+                ..record(2)
+            }
+        ) && !is_needed(Poll::of(5).leaderless(1), record(2))
+    );
+}

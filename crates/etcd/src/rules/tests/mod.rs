@@ -1,5 +1,6 @@
 //! The tests of each rule, and the polls that they start from.
 
+mod advice;
 mod health;
 mod instance;
 mod join;

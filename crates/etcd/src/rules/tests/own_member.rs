@@ -87,6 +87,7 @@ fn a_learner_is_promoted_only_while_it_answers_and_its_peers_reach_it() {
     };
     let learner = || Poll::of(3).learner(1);
     assert_eq!(refusal(learner(), |_| {}), None);
+    assert!(refusal(learner(), |seen| seen.local.is_stale = true).is_some());
     let logged = refusal(learner().closed(1), |seen| {
         seen.local.journal.push("x509".into())
     });
