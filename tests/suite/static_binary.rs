@@ -51,10 +51,10 @@ fn it_resolves_a_name_that_appears_late_without_loading_an_nss_module() {
     run.wait_for_log("trying again");
     root.write("etc/hosts", "127.0.0.1 api.test\n");
     run.wait().exits(0);
-    assert!(
-        aws.disk.read("trace").contains("/etc/hosts")
-            && !aws.disk.read("trace").contains("libnss_")
-    );
+    let trace = aws.disk.read("trace");
+    assert!(trace.contains("/etc/hosts"), "{trace}");
+    // A binary on glibc opens both.
+    assert!(!trace.contains("nsswitch.conf") && !trace.contains("libc.so"), "{trace}");
 }
 
 /// Checks a URL and a port under this name, which should lead to a server on 127.0.0.1.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use testbed::{Agent, Cluster, EtcdSetup, eventually};
 
 use super::deployments::enable_auth;
-use super::{check, gate, next_commands, once, paste, settles};
+use super::{check, gate, next_commands, paste, settles};
 
 /// Three members that were restored together: these from an old snapshot, the rest from a new one.
 fn restored_with_old_data_on(stale: &[usize]) -> Cluster {
@@ -29,18 +29,16 @@ fn restored_with_old_data_on(stale: &[usize]) -> Cluster {
 #[ignore = "needs root and etcd: run `make test`"]
 fn a_member_that_was_restored_from_an_older_snapshot_has_diverged() {
     let cluster = restored_with_old_data_on(&[2]);
-    let spare = once(
-        || check(&cluster, "--etcd-require spare"),
-        "2 of 3 voters healthy",
-    )
-    .exits(1)
-    .finds("etcd", "pending", "at fault: m2")
-    .says("has diverged")
-    .never_says("member remove");
+    let spare = check(&cluster, "--etcd-require spare")
+        .says("2 of 3 voters healthy")
+        .exits(1)
+        .finds("etcd", "pending", "at fault: m2")
+        .says("has diverged")
+        .never_says("member remove");
     check(&cluster, "--etcd-require all").exits(1);
     gate(&cluster, "").exits(1);
     cluster.members[2].host.move_in();
-    once(|| check(&cluster, ""), "\"broken\"").exits(1).finds(
+    check(&cluster, "").says("\"broken\"").exits(1).finds(
         "etcd",
         "broken",
         "this member has diverged",
@@ -50,7 +48,9 @@ fn a_member_that_was_restored_from_an_older_snapshot_has_diverged() {
     if spare.check("etcd")["members"][0]["version"].as_str() >= Some("3.4") {
         paste(&cluster, &next_commands(&spare));
         enable_auth(&cluster);
-        once(|| check(&cluster, ""), "this member has diverged").exits(1);
+        check(&cluster, "")
+            .says("this member has diverged")
+            .exits(1);
     }
 }
 
@@ -58,12 +58,15 @@ fn a_member_that_was_restored_from_an_older_snapshot_has_diverged() {
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_the_only_member_with_the_newest_data_may_not_go() {
     let cluster = restored_with_old_data_on(&[1, 2]);
-    once(|| gate(&cluster, ""), "take a snapshot of every member")
+    gate(&cluster, "")
+        .says("take a snapshot of every member")
         .exits(1)
         .says("at fault: m1")
         .never_says("member remove");
     cluster.members[1].host.move_in();
-    once(|| check(&cluster, ""), "this member has diverged").finds("etcd", "pending", "revision");
+    check(&cluster, "")
+        .says("this member has diverged")
+        .finds("etcd", "pending", "revision");
 }
 
 #[test]
@@ -106,14 +109,16 @@ fn since_3_4_a_corrupt_member_is_broken_and_no_one_is_told_to_disarm() {
             cluster.post(1, "maintenance/alarm", &request)
         });
     }
-    let own = once(|| check(&cluster, ""), "replace it")
+    let own = check(&cluster, "")
+        .says("replace it")
         .exits(1)
         .finds("etcd", "broken", "this member has raised the CORRUPT alarm")
         .never_says("disarm");
     assert!(own.has("endpoint hashkv"), "{own}");
     paste(&cluster, &next_commands(&own));
     cluster.members[1].host.move_in();
-    once(|| check(&cluster, ""), "CORRUPT alarm is raised on m0")
+    check(&cluster, "")
+        .says("CORRUPT alarm is raised on m0")
         .exits(1)
         .finds("etcd", "pending", "takes no writes")
         .never_says("disarm");
@@ -125,7 +130,10 @@ fn since_3_4_a_corrupt_member_is_broken_and_no_one_is_told_to_disarm() {
         cluster.data.path("state"),
         cluster.local()
     );
-    once(|| Agent::new().run(&lock), "CORRUPT alarm is raised on m0").exits(1);
+    Agent::new()
+        .run(&lock)
+        .says("CORRUPT alarm is raised on m0")
+        .exits(1);
 }
 
 #[test]
@@ -143,7 +151,7 @@ fn the_commands_for_a_space_alarm_make_the_cluster_take_writes_again() {
     });
     check(&cluster, "--etcd-require quorum --timeout 30").exits(0);
     // Any member may be the first to run out of space.
-    let full = once(|| check(&cluster, ""), "NOSPACE alarm is raised on m");
+    let full = check(&cluster, "").says("NOSPACE alarm is raised on m");
     let is_own = full.has("raised on m0");
     let full = full.exits(1).finds(
         "etcd",
@@ -173,7 +181,7 @@ fn the_commands_for_a_space_alarm_make_the_cluster_take_writes_again() {
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_writes_do_not_make_the_gate_forget_a_divergence_but_a_repair_does() {
     let mut cluster = restored_with_old_data_on(&[2]);
-    once(|| gate(&cluster, ""), "has diverged");
+    gate(&cluster, "").says("has diverged");
     let mut waiting = Agent::new().spawn(&format!(
         "gate -v --config /dev/null --stable-for 0 --timeout 150 --etcd {}",
         cluster.local()
@@ -212,7 +220,7 @@ fn since_3_4_a_dead_member_may_be_removed_despite_its_own_alarm_alone() {
     };
     let remove = || gate(&cluster, "--action remove --etcd-member m2");
     raise(ids[1]);
-    once(remove, "may be removed").exits(0);
+    remove().says("may be removed").exits(0);
     raise(ids[0]);
-    once(remove, "NOSPACE alarm is raised on m1").exits(1);
+    remove().says("NOSPACE alarm is raised on m1").exits(1);
 }

@@ -2,7 +2,7 @@
 
 use testbed::{Agent, Cluster, EtcdSetup, Pki, Ran, Reply, Running, Scratch, Server};
 
-use super::{check, gate, once, settles};
+use super::{check, gate, settles};
 
 fn at(endpoint: &str, line: &str) -> Ran {
     Agent::new().json(&format!(
@@ -100,11 +100,9 @@ fn a_password_comes_from_a_variable_or_a_file_and_a_wrong_one_is_exit_3() {
         ),
     )
     .exits(0);
-    once(
-        || with("ETCDCTL_USER", "probe:wrongPassword", ""),
-        "--etcd-user",
-    )
-    .exits(3);
+    with("ETCDCTL_USER", "probe:wrongPassword", "")
+        .says("--etcd-user")
+        .exits(3);
     // These releases list members and alarms for anyone, and a refused read still proves quorum.
     settles(&cluster, "--etcd-require spare");
 }

@@ -2,8 +2,6 @@
 
 use testbed::{Agent, Aws, Cluster, EtcdSetup, Pki, Ran, Running, Scratch, repository};
 
-use super::once;
-
 /// Another check, so that no bus is needed.
 const DISCOVER: &str = "--config /dev/null --discover --file /";
 
@@ -107,11 +105,9 @@ fn a_member_is_found_by_its_flags_its_environment_or_its_file() {
             ("ETCD_ADVERTISE_CLIENT_URLS", "http://127.0.0.1:2679"),
         ])
         .spawn("");
-    once(
-        || discovered(&agent, ""),
-        "not checked: several members run",
-    )
-    .exits(3);
+    discovered(&agent, "")
+        .says("not checked: several members run")
+        .exits(3);
     discovered(&agent, "--etcd-member from-variables --timeout 40").exits(0);
     drop(by_flags);
     finds_lone_member(&agent, "from-variables").says("the environment of process");
@@ -267,12 +263,16 @@ fn a_bare_check_shows_a_kubeadm_member_in_text_alone_and_keeps_its_exit_code() {
             "client certificate {KUBEADM_PKI}/healthcheck-client.crt"
         ));
     root.write("etc/cfn-ready/config.toml", "[file.root]\npath = '/'\n");
-    once(|| agent.run("check"), "3 of 3 voters healthy")
+    agent
+        .run("check")
+        .says("3 of 3 voters healthy")
         .exits(0)
         .says("(advisory)");
 
     (1..3).for_each(|member| cluster.kill(member));
-    once(|| agent.run("check"), "this member has no leader")
+    agent
+        .run("check")
+        .says("this member has no leader")
         .exits(0)
         .says("is down");
     // There is no bus, so `--system` cannot tell.

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use testbed::{Agent, Aws, Cluster, Scratch};
 
-use super::{gate, once};
+use super::gate;
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
@@ -39,7 +39,9 @@ fn a_frozen_member_is_judged_by_the_peers_that_run_remembers() {
     list_them();
 
     cluster.kill(1);
-    once(|| gate(&cluster, &remembered), "may not be stopped").exits(1);
+    gate(&cluster, &remembered)
+        .says("may not be stopped")
+        .exits(1);
 }
 
 #[test]
@@ -102,7 +104,9 @@ fn from_another_host_check_judges_the_whole_cluster_and_the_hints_of_gate_work()
     assert!(aws.effects().is_empty());
 
     cluster.kill(0);
-    once(|| ask("check --etcd-require spare", &all), "at fault: m0").exits(1);
+    ask("check --etcd-require spare", &all)
+        .says("at fault: m0")
+        .exits(1);
 }
 
 #[test]

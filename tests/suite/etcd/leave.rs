@@ -177,7 +177,7 @@ fn without_a_removal_the_lock_outlasts_the_hook_and_a_late_hook_needs_a_new_yes(
     leaver.wait_for_log("may not be stopped");
     group.aws[0].state().hook_is_waiting = true;
     let other = || group.spawn(1, "lock", "--timeout 0").wait();
-    super::once(other, "its instance is being terminated").exits(1);
+    other().says("its instance is being terminated").exits(1);
     assert!(group.gone().is_empty());
     group.cluster.launch(2, "");
     leaver.wait().exits(0);

@@ -8,7 +8,7 @@ use testbed::departing::{Instances, instance_id};
 use testbed::{Agent, Cluster, EtcdSetup, Pki, Ran, Running, Scratch, TIMEOUT, eventually, pause};
 
 use super::deployments::enable_auth;
-use super::{once, wait_for_exit};
+use super::wait_for_exit;
 
 const PATIENT: &str = "--timeout 60";
 
@@ -27,7 +27,8 @@ fn a_refusal_names_the_holder_and_only_the_holder_or_force_frees_the_lock() {
         ("check", "--etcd-require spare"),
         ("check", "--etcd-require all"),
     ] {
-        once(|| run(&group, 1, verb, flags), "has held the lock since 20")
+        run(&group, 1, verb, flags)
+            .says("has held the lock since 20")
             .exits(1)
             .says("m0 (")
             .says(&instance_id(0))
@@ -54,7 +55,9 @@ fn a_refusal_names_the_holder_and_only_the_holder_or_force_frees_the_lock() {
         group
             .cluster
             .ctl(0, &format!("put /cfn-ready/lock {value}"));
-        once(|| run(&group, 0, "lock", "--timeout 0"), "counts as held").exits(1);
+        run(&group, 0, "lock", "--timeout 0")
+            .says("counts as held")
+            .exits(1);
         run(&group, 0, "unlock", PATIENT).exits(0);
         assert_ne!(group.lock_value(2), "");
     }
@@ -177,11 +180,9 @@ fn a_command_that_fails_or_leaves_its_member_down_keeps_the_lock() {
     run(&group, 1, "unlock", "--force --timeout 60").exits(0);
 
     // The healthy ones may not stop now, and leave the key to the sick one.
-    once(
-        || run(&group, 1, "lock", "--timeout 0"),
-        "may not be stopped",
-    )
-    .exits(1);
+    run(&group, 1, "lock", "--timeout 0")
+        .says("may not be stopped")
+        .exits(1);
     assert_eq!(group.lock_value(1), "");
     run(&group, 0, "lock", PATIENT).exits(0);
     group.cluster.launch(0, "");
@@ -196,10 +197,10 @@ fn a_lock_is_stale_once_its_instance_or_its_member_is_gone() {
     run(&group, 4, "lock", PATIENT).exits(0);
     group.cluster.kill(4);
     group.change(|aws| aws.group.instances[4].ec2_state = "shutting-down");
-    once(|| try_lock(&group), "m4 (").exits(1);
+    try_lock(&group).says("m4 (").exits(1);
     group.change(|aws| aws.group.instances[4].ec2_state = "terminated");
     group.change(|aws| aws.denied = vec!["DescribeInstances"]);
-    once(|| try_lock(&group), "ec2:DescribeInstances").exits(1);
+    try_lock(&group).says("ec2:DescribeInstances").exits(1);
     group.change(|aws| aws.denied.clear());
     run(&group, 0, "gate", PATIENT).exits(0);
     run(&group, 3, "lock", PATIENT).exits(0);
@@ -218,7 +219,7 @@ fn a_lock_is_stale_once_its_instance_or_its_member_is_gone() {
             .ctl(0, &format!("put /cfn-ready/lock '{value}'"))
     };
     put(&sample.replace("1790000000", "4000000000"));
-    once(|| try_lock(&group), "it is joining").exits(1);
+    try_lock(&group).says("it is joining").exits(1);
     put(&sample.replace("1790000000", "1000000000"));
     run(&group, 0, "lock", PATIENT).exits(0);
 }
@@ -237,13 +238,13 @@ fn a_claim_that_was_left_behind_is_confirmed_or_given_back_since_3_4() {
             .ctl(0, &format!("put /cfn-ready/lock '{value}'"))
     };
     put(&claim);
-    once(|| run(&group, 1, "lock", "--timeout 0"), "m0 (").exits(1);
+    run(&group, 1, "lock", "--timeout 0").says("m0 (").exits(1);
     run(&group, 0, "lock", PATIENT).exits(0);
 
     // It is given back on a no, which a grant is not.
     group.cluster.signal(2, Signal::SIGKILL);
     let refused = || run(&group, 0, "lock", "--timeout 0");
-    once(refused, "may not be stopped").exits(1);
+    refused().says("may not be stopped").exits(1);
     assert!(group.lock_value(0).contains("granted"));
     put(&claim);
     eventually("the claim is given back", || {

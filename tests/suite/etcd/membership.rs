@@ -2,7 +2,7 @@
 
 use testbed::{Agent, Cluster, EtcdSetup};
 
-use super::{check, gate, once, settles, wait_for_exit};
+use super::{check, gate, settles, wait_for_exit};
 
 const SPARE: &str = "--etcd-require spare --etcd-size 3";
 
@@ -12,7 +12,8 @@ fn a_member_that_was_added_and_never_started_raises_quorum() {
     let mut cluster = Cluster::start(3);
     let ghost = cluster.register("");
     let remove = format!("member remove {}", cluster.id(0, ghost));
-    once(|| check(&cluster, SPARE), "3 of 4")
+    check(&cluster, SPARE)
+        .says("3 of 4")
         .exits(1)
         .says("has never started")
         .says(&remove)
@@ -32,12 +33,12 @@ fn an_old_member_that_is_still_registered_is_no_spare_alive_or_dead() {
     let new = cluster.register("");
     cluster.launch(new, "");
     settles(&cluster, "--etcd-require all --etcd-size 3");
-    once(|| check(&cluster, SPARE), "remove the old member").exits(1);
+    check(&cluster, SPARE)
+        .says("remove the old member")
+        .exits(1);
     let remove = format!("member remove {}", cluster.id(0, old));
     cluster.kill(old);
-    once(|| check(&cluster, SPARE), &remove)
-        .exits(1)
-        .says("3 of 4");
+    check(&cluster, SPARE).says(&remove).exits(1).says("3 of 4");
     cluster.kill(3 - old);
     check(&cluster, "--etcd-require quorum").exits(1);
 }
@@ -54,12 +55,10 @@ fn since_3_4_a_learner_is_no_voter_until_it_is_promoted() {
             .visit(|| check(&cluster, flags))
     };
     let promote = format!("member promote {}", cluster.id(0, learner));
-    once(
-        || on_learner(&format!("--etcd {}", cluster.url(0))),
-        &promote,
-    )
-    .exits(1)
-    .finds("etcd", "pending", "learner");
+    on_learner(&format!("--etcd {}", cluster.url(0)))
+        .says(&promote)
+        .exits(1)
+        .finds("etcd", "pending", "learner");
     assert_eq!(
         settles(&cluster, SPARE).check("etcd")["members"][3]["role"],
         "learner"
@@ -82,13 +81,11 @@ fn a_wiped_member_that_founds_its_own_cluster_is_not_ready_and_does_not_count() 
     check(&cluster, "--etcd-size 3")
         .exits(1)
         .says("a cluster of its own");
-    once(
-        || check(&cluster, &format!("--etcd {}", cluster.url(1))),
-        "in another cluster",
-    )
-    .exits(1);
+    check(&cluster, &format!("--etcd {}", cluster.url(1)))
+        .says("in another cluster")
+        .exits(1);
     cluster.members[1].host.move_in();
-    once(|| check(&cluster, SPARE), "in another cluster").exits(1);
+    check(&cluster, SPARE).says("in another cluster").exits(1);
     gate(&cluster, "").exits(1);
 }
 

@@ -4,7 +4,9 @@ mod data;
 mod deployments;
 mod discover;
 mod gates;
+mod guards;
 mod join;
+mod join_guards;
 mod join_refusals;
 mod leave;
 mod lock;
@@ -31,19 +33,6 @@ fn gate(cluster: &Cluster, flags: &str) -> Ran {
         "gate --config /dev/null --stable-for 0 --etcd {} {flags}",
         cluster.local()
     ))
-}
-
-/// Polls until the cluster has settled into a state that the report describes with these words.
-#[track_caller]
-fn once(poll: impl Fn() -> Ran, words: &str) -> Ran {
-    let began = std::time::Instant::now();
-    loop {
-        let ran = poll();
-        if ran.has(words) || began.elapsed() > testbed::TIMEOUT / 2 {
-            return ran.says(words);
-        }
-        testbed::pause(0.3);
-    }
 }
 
 /// Waits out an election.

@@ -2,7 +2,7 @@
 
 use testbed::{Agent, Cluster, EtcdSetup};
 
-use super::{check, gate, next_commands, once, paste, settles};
+use super::{check, gate, next_commands, paste, settles};
 
 const SPARE: &str = "--etcd-require spare";
 
@@ -12,26 +12,22 @@ fn behind_a_firewall_healthy_peers_are_out_of_reach_and_not_to_be_removed() {
     let cluster = Cluster::start(3);
     let from_m0 = ["ip saddr 10.9.0.1 tcp dport 2379"];
     cluster.block(2, &from_m0);
-    once(
-        || check(&cluster, SPARE),
-        "cannot reach the client URL of m2",
-    )
-    .exits(3)
-    .says("cannot be reached from here")
-    .never_says("member remove");
+    check(&cluster, SPARE)
+        .says("cannot reach the client URL of m2")
+        .exits(3)
+        .says("cannot be reached from here")
+        .never_says("member remove");
 
     cluster.block(1, &from_m0);
-    let member = once(
-        || settles(&cluster, ""),
-        "cannot reach the client URL of m1",
-    )
-    .finds(
-        "etcd",
-        "ready",
-        "the cluster has quorum, with 1 of 3 voters confirmed",
-    )
-    .never_says("member remove")
-    .never_says("is down");
+    let member = settles(&cluster, "")
+        .says("cannot reach the client URL of m1")
+        .finds(
+            "etcd",
+            "ready",
+            "the cluster has quorum, with 1 of 3 voters confirmed",
+        )
+        .never_says("member remove")
+        .never_says("is down");
     assert_eq!(member.check("etcd")["may_fail"], 0);
     let text = || {
         Agent::new().run(&format!(
@@ -39,7 +35,8 @@ fn behind_a_firewall_healthy_peers_are_out_of_reach_and_not_to_be_removed() {
             cluster.local()
         ))
     };
-    once(text, "open the client port")
+    text()
+        .says("open the client port")
         .exits(3)
         .never_says("too few voters are healthy")
         .never_says("member remove");
@@ -51,7 +48,8 @@ fn since_3_4_a_host_that_has_vanished_is_down_by_the_word_of_its_peers() {
     let mut cluster = Cluster::start(3);
     cluster.kill(2);
     cluster.block(2, &["meta l4proto tcp"]);
-    let ran = once(|| check(&cluster, SPARE), "member remove")
+    let ran = check(&cluster, SPARE)
+        .says("member remove")
         .exits(1)
         .says("is down or cut off from its peers");
     let commands = next_commands(&ran);
@@ -69,7 +67,8 @@ fn since_3_4_a_host_that_has_vanished_is_down_by_the_word_of_its_peers() {
 fn a_member_that_is_cut_off_itself_advises_no_removal() {
     let cluster = Cluster::start(3);
     cluster.block(0, &["ip saddr { 10.9.0.2, 10.9.0.3 }"]);
-    once(|| check(&cluster, SPARE), "has no leader")
+    check(&cluster, SPARE)
+        .says("has no leader")
         .exits(1)
         .never_says("is down")
         .never_says("member remove");
@@ -107,20 +106,19 @@ fn on_3_4_the_leader_of_followers_that_cannot_reach_each_other_may_not_go() {
     let cluster = Cluster::start_with(3, setup);
     let (leader, [follower, _]) = cut_between_followers(&cluster);
     cluster.members[leader].host.move_in();
-    once(|| gate(&cluster, ""), "could elect no leader")
+    gate(&cluster, "")
+        .says("could elect no leader")
         .exits(1)
         .finds("etcd", "pending", "cannot reach each other");
     for level in [SPARE, "--etcd-require all"] {
-        let ran = once(
-            || check(&cluster, level),
-            &format!("would lose quorum without m{leader}"),
-        )
-        .exits(1)
-        .never_says("3 of 3");
+        let ran = check(&cluster, level)
+            .says(&format!("would lose quorum without m{leader}"))
+            .exits(1)
+            .never_says("3 of 3");
         assert_eq!(ran.check("etcd")["may_fail"], 0);
     }
     cluster.members[follower].host.move_in();
-    once(|| settles(&cluster, ""), "cannot reach each other");
+    settles(&cluster, "").says("cannot reach each other");
     gate(&cluster, "--timeout 30").exits(0);
     (0..3)
         .filter(|member| *member != leader)
@@ -138,5 +136,7 @@ fn a_follower_sees_the_gap_by_its_own_connections() {
     let cluster = Cluster::start_with(3, setup);
     let (_, [follower, _]) = cut_between_followers(&cluster);
     cluster.members[follower].host.move_in();
-    once(|| check(&cluster, SPARE), "cannot reach each other").exits(1);
+    check(&cluster, SPARE)
+        .says("cannot reach each other")
+        .exits(1);
 }

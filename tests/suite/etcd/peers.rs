@@ -3,15 +3,16 @@
 use nix::sys::signal::Signal;
 use testbed::{Agent, Cluster};
 
-use super::{check, gate, once, settles};
+use super::{check, gate, settles};
 
 /// `m2` of three is out, and the report says why.
 fn has_no_spare(cluster: &Cluster, words: &str) {
     // A yes waits only briefly for a peer that it does not need, so on a busy machine only the level
     // that needs every peer is sure to hear why one is out.
-    once(|| settles(cluster, ""), "would lose quorum");
-    once(|| check(cluster, "--etcd-require spare"), words).exits(1);
-    once(|| check(cluster, "--etcd-require spare"), "at fault: m2")
+    settles(cluster, "").says("would lose quorum");
+    check(cluster, "--etcd-require spare").says(words).exits(1);
+    check(cluster, "--etcd-require spare")
+        .says("at fault: m2")
         .exits(1)
         .finds("etcd", "pending", "would lose quorum");
     check(cluster, "--etcd-require all").exits(1);
@@ -79,10 +80,10 @@ fn a_dead_peer_leaves_no_spare_and_gets_its_remove_command() {
     let id = cluster.id(0, 2);
     cluster.kill(2);
     has_no_spare(&cluster, "is down: it does not answer");
-    once(
-        || settles(&cluster, ""),
-        &format!("etcdctl --endpoints {} member remove {id}", cluster.url(1)),
-    );
+    settles(&cluster, "").says(&format!(
+        "etcdctl --endpoints {} member remove {id}",
+        cluster.url(1)
+    ));
     cluster.launch(2, "");
     settles(&cluster, "--etcd-require spare");
 }
@@ -93,7 +94,7 @@ fn a_frozen_peer_leaves_no_spare_and_the_local_verdict_does_not_wait_for_it() {
     let cluster = Cluster::start(3);
     cluster.signal(2, Signal::SIGSTOP);
     has_no_spare(&cluster, "no answer within");
-    once(|| settles(&cluster, ""), "has not answered yet");
+    settles(&cluster, "").says("has not answered yet");
     check(&cluster, "--etcd-require spare").never_says("member remove");
 }
 
@@ -136,7 +137,7 @@ fn four_of_five_may_lose_one_more_and_three_may_not() {
         .exits(1)
         .finds("etcd:level", "pending", "not every voter");
     cluster.kill(3);
-    once(|| gate(&cluster, ""), "3 of 5 voters healthy").exits(1);
+    gate(&cluster, "").says("3 of 5 voters healthy").exits(1);
     check(&cluster, "--etcd-require spare").exits(1);
 }
 
@@ -182,10 +183,8 @@ fn a_dead_first_endpoint_does_not_matter_and_the_last_member_may_not_go() {
     ids.iter()
         .rev()
         .for_each(|id| _ = cluster.ctl(0, &format!("member remove {id}")));
-    once(
-        || ask("gate --action remove --etcd-member m0"),
-        "1 of 1 voter",
-    )
-    .exits(1)
-    .finds("etcd", "pending", "may not be removed");
+    ask("gate --action remove --etcd-member m0")
+        .says("1 of 1 voter")
+        .exits(1)
+        .finds("etcd", "pending", "may not be removed");
 }

@@ -2,7 +2,7 @@
 
 use testbed::{Aws, Cluster, EtcdSetup, eventually, pause};
 
-use super::{check, once, settles};
+use super::{check, settles};
 
 const LOCAL: &str = "--etcd http://127.0.0.1:2379 --etcd-size 3";
 
@@ -55,7 +55,9 @@ fn a_failure_is_withheld_from_every_target_whatever_its_cause_while_quorum_needs
 
     cluster.launch(2, "");
     settles(&cluster, "--etcd-require all");
-    once(|| aws.run(&format!("{targets} --exit-code 1")), "accepted").exits(1);
+    aws.run(&format!("{targets} --exit-code 1"))
+        .says("accepted")
+        .exits(1);
     // An attempt that was withheld at the last moment, for a slow commit, has written the tag too.
     let mut effects = aws.effects();
     effects.dedup();
@@ -102,7 +104,7 @@ fn a_first_member_without_quorum_succeeds_only_with_bootstrap_while_the_stack_is
     eventually("the port", || {
         std::net::TcpStream::connect("127.0.0.1:2379").is_ok()
     });
-    once(|| check(&cluster, ""), "no answer within").exits(1);
+    check(&cluster, "").says("no answer within").exits(1);
     run("").exits(1);
     run("--etcd-bootstrap")
         .exits(0)
@@ -134,7 +136,8 @@ fn a_peer_that_is_late_but_healthy_is_no_reason_to_withhold_a_failure() {
     let _tracer = cluster.slow_disk((leader + 1) % 3, 350_000, "1+");
     let run = || Aws::start().run(&format!("{LOCAL} --etcd-require member --exit-code 1"));
     // On a busy machine the peer may be too slow now and then, and not merely late.
-    once(run, "accepted")
+    run()
+        .says("accepted")
         .exits(1)
         .signals(&["FAILURE accepted"]);
 }

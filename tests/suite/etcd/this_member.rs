@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use testbed::{Agent, Cluster, EtcdSetup};
 
-use super::{check, gate, once, settles};
+use super::{check, gate, settles};
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
@@ -35,7 +35,7 @@ fn a_member_that_has_lost_quorum_is_not_ready_at_any_level() {
     for level in ["quorum", "member", "spare"] {
         check(&cluster, &format!("--etcd-require {level}")).exits(1);
     }
-    once(|| check(&cluster, ""), "has no leader").exits(1);
+    check(&cluster, "").says("has no leader").exits(1);
     gate(&cluster, "").exits(1);
 }
 
@@ -53,7 +53,7 @@ fn since_3_4_a_database_near_its_quota_is_a_warning() {
         cluster.ctl_at(&cluster.url(0), &format!("put big {}", "x".repeat(100_000)));
         check(&cluster, "")
     };
-    once(grow, "% of its quota").exits(0);
+    grow().says("% of its quota").exits(0);
 }
 
 #[test]
@@ -63,14 +63,14 @@ fn a_steadily_slow_disk_is_named_with_its_time_and_stays_a_warning() {
     let slow = (cluster.leader() + 1) % 3;
     cluster.members[slow].host.move_in();
     let tracer = cluster.slow_disk(slow, 2_000_000, "1+");
-    once(|| check(&cluster, ""), "slow commit: it took 2").exits(1);
+    check(&cluster, "").says("slow commit: it took 2").exits(1);
     check(&cluster, "--stable-for 3 --timeout 6").exits(1);
     cluster.members[(slow + 1) % 3]
         .host
         .visit(|| check(&cluster, "--etcd-require spare"))
         .exits(1);
     drop(tracer);
-    once(|| settles(&cluster, ""), "slow disk");
+    settles(&cluster, "").says("slow disk");
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn a_dead_member_is_let_go_once_its_remembered_peers_have_a_quorum_without_it() 
     aws.run(&flags).signals(&["FAILURE withheld"]);
     cluster.launch(2, "");
     cluster.ctl(2, "put a b");
-    super::once(|| aws.run(&flags), "accepted");
+    aws.run(&flags).says("accepted");
     assert_eq!(aws.effects(), ["stack FAILURE"]);
 }
 
@@ -101,5 +101,5 @@ fn no_check_names_the_member_that_runs_on_this_host() {
     run().signals(&["FAILURE withheld"; 2]);
     cluster.launch(2, "");
     settles(&cluster, "--etcd-require all");
-    super::once(run, "accepted").signals(&["FAILURE accepted"; 2]);
+    run().says("accepted").signals(&["FAILURE accepted"; 2]);
 }

@@ -217,3 +217,16 @@ fn a_misspelt_hook_name_gets_a_warning() {
     aws.state().hook_name = "another";
     aws.leave("").wait_for_log("no hook named terminate waits");
 }
+
+#[test]
+fn a_drain_for_a_warm_pool_needs_no_record_of_the_time_in_service() {
+    let aws = Aws::start();
+    aws.terminate();
+    aws.state().lifecycle_state = Some("Warmed:Stopped".into());
+    aws.state().group_state = Some("Warmed:Pending:Wait");
+    aws.disk.write("state/leave.json", "{");
+    let mut running = aws.leave(&format!("--drain 'touch {}'", aws.disk.path("drained")));
+    running.wait_for_log("is done: CONTINUE");
+    assert!(std::fs::exists(aws.disk.path("drained")).unwrap());
+    assert_eq!(aws.effects(), ["hook CONTINUE"]);
+}

@@ -107,7 +107,7 @@ impl Scenario {
         let (duration, mut group) = (began.elapsed(), stack.group);
         // Long enough for an election.
         group.run_for(Duration::from_secs(3), |_| false);
-        let staying = group.staying();
+        let staying = group.active();
         Outcome {
             ending,
             duration,

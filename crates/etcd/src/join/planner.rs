@@ -361,7 +361,9 @@ impl Inputs<'_> {
                 Ok(()) => JoinStep::Apply(JoinChange::SaveRecord(self.record(String::new()))),
             },
         };
-        self.take_lock(cluster).unwrap_or(step)
+        let is_removal = matches!(step, JoinStep::Apply(JoinChange::Remove(..)));
+        self.take_lock(cluster, is_removal || cluster.healthy() < spec.size)
+            .unwrap_or(step)
     }
 
     fn refuse_old_release(&self) -> Option<JoinStep> {
@@ -386,7 +388,7 @@ impl Inputs<'_> {
 
     /// `None` once the lock has been granted to this process for all of the poll, or if this is a
     /// repair that may go on under another member's lock.
-    fn take_lock(&self, cluster: &ClusterHealth<'_>) -> Option<JoinStep> {
+    fn take_lock(&self, cluster: &ClusterHealth<'_>, is_repair: bool) -> Option<JoinStep> {
         let GroupStatus {
             instance, clock, ..
         } = self.seen;
@@ -415,10 +417,8 @@ impl Inputs<'_> {
                     |lock: &&HeldLock| !is_orphaned(lock, instance, self.disk.has_data, &alive);
                 let finding = availability(lock.as_ref().filter(counts), *clock);
                 if !finding.is_ready() {
-                    let is_repair = lock
-                        .as_ref()
-                        .is_some_and(|lock| allows_repair(lock, cluster.healthy(), self.spec.size));
-                    return (!is_repair).then_some(JoinStep::Wait(finding));
+                    let may_go_on = is_repair && lock.as_ref().is_some_and(allows_repair);
+                    return (!may_go_on).then_some(JoinStep::Wait(finding));
                 }
                 request.claim(None, lock.as_ref(), *clock)
             }

@@ -32,6 +32,8 @@ const GRACE: Duration = Duration::from_millis(250);
 /// The first poll may be the only one, so it is repeated during an election, for as long as one takes.
 const ELECTION_TIME: Duration = Duration::from_secs(2);
 const ELECTION_PAUSE: Duration = Duration::from_millis(500);
+/// The count of heartbeats starts again whenever a member starts or stops.
+const MAX_HEARTBEAT_WAITS: usize = 3;
 /// How often EC2 is asked about one holder of the lock.
 const EC2_INTERVAL: Duration = Duration::from_secs(5);
 /// For that question. Short enough not to count as a gap between polls.
@@ -152,12 +154,23 @@ impl<T: Transport> ClusterClient<T> {
     /// Asks the listed endpoints and then every member, side by side. `local` is the only listed
     /// endpoint on this host.
     pub async fn poll(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {
-        let view = self.poll_once(spec, local).await;
-        // The answers have grown old while the heartbeats were counted.
-        if self.links.take_has_waited() {
-            return self.poll_once(spec, local).await;
+        let mut waits = 0;
+        loop {
+            let mut view = self.poll_once(spec, local).await;
+            // If it has waited for heartbeats, the answers have grown old meanwhile.
+            if !self.links.take_has_waited() {
+                return view;
+            }
+            waits += 1;
+            if waits == MAX_HEARTBEAT_WAITS {
+                view.answers.values_mut().for_each(|answer| {
+                    answer.read = Err(EtcdError::Unavailable(
+                        "keeps gaining or losing peers".into(),
+                    ))
+                });
+                return view;
+            }
         }
-        view
     }
 
     async fn poll_once(&mut self, spec: &EtcdSpec, local: Option<&Url>) -> ClusterView {

@@ -14,7 +14,7 @@ use crate::rules::lock::health_before_unlock;
 use crate::rules::verdict::Assessment;
 use crate::rules::{membership, quorum};
 use crate::spec::{EtcdSpec, Level, LockSpec};
-use crate::view::{ClusterView, Membership, MembershipStatus};
+use crate::view::{ApiKind, ClusterView, Membership, MembershipStatus};
 
 /// Polls the cluster and the lock for `lock`, `unlock` and `leave`.
 pub struct MembershipProbe<T> {
@@ -264,17 +264,22 @@ async fn other_may_stop(
     spec: &EtcdSpec,
     view: &ClusterView,
 ) -> Option<String> {
-    let cluster = Assessment::new(spec, view)
-        .cluster
-        .filter(|_| !spec.lock_key.is_empty())?;
+    let cluster = Assessment::new(spec, view).cluster.filter(|_| {
+        !spec.lock_key.is_empty()
+            && view
+                .answers
+                .values()
+                .all(|answer| answer.api == ApiKind::Grpc)
+    })?;
     client.prefer(vec![(None, cluster.live_address()?.into())]);
-    let connection = client.connect(spec, None).await.ok()?;
-    let entry = client
-        .transport()
-        .get(&connection, &spec.lock_key)
-        .await
-        .ok()??;
-    quorum::needed_beside_holder(&cluster, &LockRecord::decode(&entry.value)?)
+    let read = async {
+        client
+            .transport()
+            .get(&client.connect(spec, None).await?, &spec.lock_key)
+            .await
+    };
+    let lock = read.await.map(|entry| LockRecord::decode(&entry?.value));
+    quorum::needed_beside_holder(&cluster, &lock)
 }
 
 fn peers(last: Option<&MemberAnswer>) -> impl Iterator<Item = Url> {

@@ -119,10 +119,10 @@ pub fn is_shutdown_command(words: &[&str]) -> bool {
 ///
 /// Removing a dead member, adding a learner and promoting a healthy one never lower the number of
 /// voters that may fail. So none of them makes the holder's stop less safe.
-pub fn allows_repair(lock: &HeldLock, live_voters: usize, size: usize) -> bool {
+pub fn allows_repair(lock: &HeldLock) -> bool {
     let is_for_a_stop =
         |record: &LockRecord| record.holder.member.is_some() && record.stage > LockStage::Claimed;
-    lock.stale.is_none() && lock.record.as_ref().is_some_and(is_for_a_stop) && live_voters < size
+    lock.stale.is_none() && lock.record.as_ref().is_some_and(is_for_a_stop)
 }
 
 /// Whether `join` on this instance holds the lock. Such a lock names no member.

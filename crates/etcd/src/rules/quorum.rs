@@ -2,11 +2,11 @@
 
 use base::{MemberAnswer, QuorumAnswer};
 
-use super::health::{ClusterHealth, MemberStatus};
+use super::health::ClusterHealth;
 use super::membership::{is_from_cluster, member_id};
 use super::verdict::Assessment;
 use crate::client::EtcdError;
-use crate::client::lock::{LockRecord, LockStage};
+use crate::client::lock::LockRecord;
 use crate::spec::EtcdSpec;
 use crate::view::ClusterView;
 
@@ -69,17 +69,30 @@ pub fn answer(spec: &EtcdSpec, mut view: ClusterView, last: Option<&MemberAnswer
     })
 }
 
-/// Why quorum needs this healthy member, if the healthy member that holds this lock should stop.
-pub fn needed_beside_holder(cluster: &ClusterHealth<'_>, lock: &LockRecord) -> Option<String> {
-    let is_holder = |status: &&MemberStatus<'_>| {
-        status.is_healthy() && Some(status.member.id) == lock.holder.member_id()
-    };
-    let holder = cluster.other_voters().find(is_holder)?.member.label();
+/// Why quorum needs this healthy member, if the healthy member that holds the lock should stop. A
+/// lock that RBAC hides cannot keep every FAILURE back, and the check has warned of it.
+pub fn needed_beside_holder(
+    cluster: &ClusterHealth<'_>,
+    lock: &Result<Option<LockRecord>, EtcdError>,
+) -> Option<String> {
     let is_healthy = cluster.healthy() > cluster.healthy_others();
-    (is_healthy && lock.stage > LockStage::Claimed && cluster.healthy_others() <= cluster.quorum())
-        .then(|| {
-            format!(
-                "etcd needs this member for quorum, because {holder} holds the lock and may stop"
-            )
-        })
+    if !is_healthy || cluster.size() < 3 || cluster.healthy_others() > cluster.quorum() {
+        return None;
+    }
+    match lock {
+        Ok(lock) => {
+            let id = lock.as_ref()?.holder.member_id()?;
+            let holder = cluster
+                .other_voters()
+                .find(|status| status.is_healthy() && status.member.id == id)?;
+            Some(format!(
+                "etcd needs this member for quorum, because {} holds the lock and may stop",
+                holder.member.label()
+            ))
+        }
+        Err(error) if error.is_forbidden() => None,
+        Err(error) => Some(format!(
+            "another member may be about to stop, since the lock cannot be read: {error}"
+        )),
+    }
 }

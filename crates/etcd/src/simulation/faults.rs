@@ -64,7 +64,8 @@ impl Simulation {
                 .iter_mut()
                 .for_each(|cluster| cluster.term += 1),
             17 | 18 => change_aws_lag(world, host),
-            19 if may_crash && world.created.is_some() => {
+            // Nothing could know of a member whose data and state files are both missing.
+            19 if may_crash && world.hosts[host].last_answer.is_some() => {
                 world.power_off(host, pause);
                 world.note(host, "its volume is mounted late");
                 world.count("late disk");

@@ -63,7 +63,12 @@ impl Process {
                         } => {
                             self.begin_poll();
                             next = Some(match probe.poll(&self.io, &instance, has_data).await {
-                                Ok(seen) => JoinEvent::Polled(seen.into(), disk(&self.io)),
+                                Ok(seen) => {
+                                    if let Some(answer) = probe.own_answer(&seen) {
+                                        self.io.world().hosts[self.host].last_answer = Some(answer);
+                                    }
+                                    JoinEvent::Polled(seen.into(), disk(&self.io))
+                                }
                                 Err(_) if is_optional => JoinEvent::Polled(
                                     GroupStatus::empty(instance).into(),
                                     disk(&self.io),

@@ -325,7 +325,11 @@ fn play(seed: u64, max_aws_lag: Duration) -> World {
     // A cluster that has lost a majority for good is beyond us. Any other comes to rest.
     let limit = (900 * SECOND + 4 * max_aws_lag) * size as u32;
     let calm = simulation.world().now + 60 * SECOND + max_aws_lag;
-    let is_lost = |world: &World| world.now > calm && world.quorum_seen + 60 * SECOND < world.now;
+    let is_lost = |world: &World| {
+        world.now > calm
+            && (world.quorum_seen + 60 * SECOND < world.now
+                || world.now > calm + 600 * SECOND && world.waits_for_hook_timeout())
+    };
     let is_over = simulation.play_until(limit, |world| world.is_at_rest() || is_lost(world));
     let mut world = simulation.finish();
     world.require(is_over, Promise::ComesToRest);

@@ -191,6 +191,10 @@ impl Process {
             "check says no"
         });
         if finding.is_ready() {
+            world.note(
+                self.host,
+                format!("{level:?} since {:.2?}: {}", self.polled, finding.reason),
+            );
             world.require(serves || level.is_gate(), Promise::ReadyMeansVoter);
             world.require(can_spare, Promise::StopKeepsQuorum);
             let is_held = holder.is_some() && holder == world.other_may_stop(self.host);
@@ -205,16 +209,21 @@ impl Process {
             ..self.lock_spec().etcd
         };
         let last = self.io.world().hosts[self.host].last_answer.clone();
+        // A lone voter holds up no other member's quorum.
+        let is_needed = |world: &World| {
+            !world.can_spare(self.host, self.polled, false)
+                && world
+                    .clusters
+                    .iter()
+                    .any(|cluster| cluster.voters().count() != 1)
+        };
+        let was_needed = is_needed(&self.io.world());
         let answer =
             ask_about_quorum_through(self.io.clone(), Some(&spec), last.as_ref(), false).await;
         let mut world = self.io.world();
         let runs = world.hosts[self.host].running_since.is_some();
-        // A lone voter holds up no other member's quorum.
-        let is_alone = world
-            .clusters
-            .iter()
-            .all(|cluster| cluster.voters().count() == 1);
-        let is_needed = !world.can_spare(self.host, self.polled, false) && !is_alone;
+        // A promotion that takes effect during the request is not held against the answer.
+        let is_needed = was_needed && is_needed(&world);
         let (event, holds) = match &answer {
             QuorumAnswer::Own(MemberAnswer { needed: None, .. })
             | QuorumAnswer::Cluster { needed: None } => ("quorum can spare it", !is_needed),
@@ -222,6 +231,7 @@ impl Process {
             _ => ("quorum may need it", true),
         };
         world.count(event);
+        world.note(self.host, format!("since {:.2?}: {event}", self.polled));
         world.require(holds, Promise::FailureKeepsQuorum);
         if let QuorumAnswer::Own(answer) = answer {
             world.hosts[self.host].last_answer = Some(answer);

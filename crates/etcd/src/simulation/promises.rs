@@ -221,11 +221,34 @@ impl World {
                 && !member.is_learner
         };
         self.require(!owner.is_some_and(has_waiting_data), Promise::DataIsKept);
+        if self.member_on(host).is_none() {
+            self.hosts[host].may_stop_until = None;
+        }
         if let Some(owner) = owner {
             self.hosts[owner].may_stop_until = None;
         }
         self.clusters[cluster].members.retain(|m| m.id != id);
         self.judge_change(cluster, polled);
+    }
+
+    /// A member that has had its yes cannot be spared, because one that waits for the lock has lost
+    /// its data. Only a hook's timeout ends that.
+    pub fn waits_for_hook_timeout(&self) -> bool {
+        let existing = self.existing();
+        let is_needed = |host: &usize| {
+            self.hosts[*host].noticed.is_some() && !self.can_spare(*host, self.now, false)
+        };
+        let has_lost_data = |host: &usize| {
+            let it = &self.hosts[*host];
+            it.noticed.is_some()
+                && it.data.is_none()
+                && self
+                    .clusters
+                    .iter()
+                    .flat_map(|cluster| &cluster.members)
+                    .any(|member| member.name == it.id)
+        };
+        existing.iter().any(is_needed) && existing.iter().any(has_lost_data)
     }
 
     /// Whether every active instance has joined, and whoever still waits could not be spared.

@@ -34,6 +34,10 @@ pub struct Group {
     pub instances: Vec<GroupInstance>,
     /// The ids that EC2 leaves out of its replies.
     pub hidden_from_ec2: Vec<String>,
+    /// When the group was created and its instances were launched.
+    pub created: std::time::SystemTime,
+    /// The instances in a zone that is out. EC2 then answers only for the others, and only by id.
+    pub in_failed_zone: Vec<String>,
 }
 
 impl Default for Group {
@@ -45,6 +49,8 @@ impl Default for Group {
             terminate_hook: None,
             instances: Vec::new(),
             hidden_from_ec2: Vec::new(),
+            created: std::time::SystemTime::now(),
+            in_failed_zone: Vec::new(),
         }
     }
 }
@@ -94,9 +100,10 @@ pub fn describe_groups(state: &State, call: &Call) -> String {
     };
     format!(
         "<AutoScalingGroups><member><AutoScalingGroupName>prod-nodes</AutoScalingGroupName>\
-         <DesiredCapacity>{}</DesiredCapacity>{status}{retention}<Instances>{instances}</Instances>\
+         <DesiredCapacity>{}</DesiredCapacity><CreatedTime>{}</CreatedTime>{status}{retention}<Instances>{instances}</Instances>\
          </member></AutoScalingGroups>",
-        group.desired_capacity
+        group.desired_capacity,
+        timestamp(group.created)
     )
 }
 
@@ -107,7 +114,16 @@ pub fn describe_instances(state: &State, call: &Call) -> Result<String, Refusal>
         "terminated" => String::new(),
         _ => instance.address.clone(),
     };
-    let filter = get("Filter.1.Name").unwrap_or_default();
+    let by_id = get("InstanceId.1");
+    let failed = &state.group.in_failed_zone;
+    if !failed.is_empty() && by_id.is_none_or(|id| failed.iter().any(|failed| failed == id)) {
+        return Err((
+            503,
+            "Unavailable",
+            "The server is overloaded and can't handle the request.".into(),
+        ));
+    }
+    let filter = get("Filter.1.Name").unwrap_or("instance-id");
     let mut wanted = Vec::new();
     let is_shown = |instance: &&GroupInstance| !state.group.hidden_from_ec2.contains(&instance.id);
     for instance in state.group.instances.iter().filter(is_shown) {
@@ -128,9 +144,18 @@ pub fn describe_instances(state: &State, call: &Call) -> Result<String, Refusal>
             }
         };
         let mut parameters = call.parameters.iter();
-        if parameters.any(|(name, given)| name.starts_with("Filter.1.Value.") && *given == value) {
+        if parameters.any(|(name, given)| {
+            (name.starts_with("Filter.1.Value.") || name == "InstanceId.1") && *given == value
+        }) {
             wanted.push(instance);
         }
+    }
+    if by_id.is_some() && wanted.is_empty() {
+        return Err((
+            400,
+            "InvalidInstanceID.NotFound",
+            "The instance ID does not exist".into(),
+        ));
     }
     let tag = |(key, value): &(String, String)| {
         format!("<item><key>{key}</key><value>{value}</value></item>")
@@ -139,11 +164,12 @@ pub fn describe_instances(state: &State, call: &Call) -> Result<String, Refusal>
     let entry = |instance: &&GroupInstance| {
         format!(
             "<item><instancesSet><item><instanceId>{}</instanceId><instanceState><name>{}</name>\
-             </instanceState><privateIpAddress>{}</privateIpAddress><tagSet>{tags}</tagSet>\
+             </instanceState><privateIpAddress>{}</privateIpAddress><launchTime>{}</launchTime><tagSet>{tags}</tagSet>\
              </item></instancesSet></item>",
             instance.id,
             instance.ec2_state,
-            address(instance)
+            address(instance),
+            timestamp(state.group.created)
         )
     };
     let page: usize = get("NextToken").map_or(0, |token| token["page+=".len()..].parse().unwrap());
@@ -154,4 +180,9 @@ pub fn describe_instances(state: &State, call: &Call) -> Result<String, Refusal>
         wanted.get(page).map(entry).unwrap_or_default(),
         next.unwrap_or_default()
     ))
+}
+
+fn timestamp(time: std::time::SystemTime) -> String {
+    let format = aws_smithy_types::date_time::Format::DateTime;
+    aws_smithy_types::DateTime::from(time).fmt(format).unwrap()
 }

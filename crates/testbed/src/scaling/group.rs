@@ -101,7 +101,7 @@ impl ScalingGroup {
     }
 
     /// Those that count towards the desired capacity.
-    pub fn staying(&self) -> Vec<usize> {
+    pub fn active(&self) -> Vec<usize> {
         self.in_phases(&[Phase::Pending, Phase::InService])
     }
 
@@ -137,7 +137,7 @@ impl ScalingGroup {
                 _ => {}
             }
         }
-        while self.staying().len() < self.desired {
+        while self.active().len() < self.desired {
             self.launch();
         }
         self.publish();
@@ -166,12 +166,8 @@ impl ScalingGroup {
             .map(|listed| format!("{}=http://{}:2380\n", listed.id, listed.address))
             .collect();
         for (instance, own) in self.instances.iter().zip(&listed) {
-            let is_staying = matches!(instance.phase, Phase::Pending | Phase::InService);
-            let target = if is_staying {
-                "InService"
-            } else {
-                "Terminated"
-            };
+            let is_active = matches!(instance.phase, Phase::Pending | Phase::InService);
+            let target = if is_active { "InService" } else { "Terminated" };
             let mut state = instance.aws.state();
             state.group.instances = listed.clone();
             // A test that launches its instances by hand leaves `desired` at 0.

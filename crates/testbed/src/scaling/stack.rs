@@ -60,7 +60,7 @@ impl Stack {
     /// An instance refresh that launches first. Only the launch hook holds it.
     pub fn refresh(&mut self) -> Ending {
         self.group.status = "UPDATE_IN_PROGRESS";
-        for old in self.group.staying() {
+        for old in self.group.active() {
             let (new, limit) = (self.group.launch(), self.pause_time());
             self.group
                 .run_for(limit, |group| group.instances[new].phase != Phase::Pending);
@@ -76,7 +76,7 @@ impl Stack {
     /// Terminates all the surplus at once, the oldest first.
     pub fn scale_in(&mut self, desired: usize) -> Ending {
         self.group.desired = desired;
-        let staying = self.group.staying();
+        let staying = self.group.active();
         for old in &staying[..staying.len() - desired] {
             self.group.terminate(*old);
         }
@@ -95,10 +95,10 @@ impl Stack {
         batch: usize,
         mut after_batch: impl FnMut(&mut ScalingGroup),
     ) -> bool {
-        let mut outdated = self.group.staying();
+        let mut outdated = self.group.active();
         outdated.sort_by_key(|old| self.group.instances[*old].template.is_broken);
         loop {
-            outdated.retain(|old| self.group.staying().contains(old));
+            outdated.retain(|old| self.group.active().contains(old));
             if outdated.is_empty() {
                 return true;
             }

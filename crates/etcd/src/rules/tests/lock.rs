@@ -195,8 +195,8 @@ fn a_joining_instances_lock_closes_only_the_gate() {
 }
 
 #[test]
-fn a_dead_member_is_replaced_under_a_members_lock_but_the_cluster_does_not_grow() {
-    assert!(allows_repair(&held(2, |_| {}), 2, 3) && !allows_repair(&held(2, |_| {}), 3, 3));
+fn a_dead_member_is_replaced_only_under_a_lock_that_a_member_holds() {
+    assert!(allows_repair(&held(2, |_| {})));
     let stale = HeldLock {
         stale: Some(StaleReason::LeftCluster),
         ..held(2, |_| {})
@@ -207,7 +207,7 @@ fn a_dead_member_is_replaced_under_a_members_lock_but_the_cluster_does_not_grow(
         stale,
         held(2, |record| record.stage = LockStage::Claimed),
     ] {
-        assert!(!allows_repair(&lock, 2, 3), "{lock:?}");
+        assert!(!allows_repair(&lock), "{lock:?}");
     }
 }
 
@@ -371,23 +371,26 @@ fn an_unlock_keeps_a_lock_that_someone_may_still_rely_on() {
 }
 
 #[test]
-fn quorum_needs_this_member_while_its_only_spare_voter_holds_the_lock() {
-    let is_needed = |poll: Poll, record| {
-        crate::rules::quorum::needed_beside_holder(&poll.cluster(), &record).is_some()
+fn quorum_needs_this_member_while_its_only_spare_voter_may_hold_the_lock() {
+    let is_needed = |poll: Poll, lock| {
+        crate::rules::quorum::needed_beside_holder(&poll.cluster(), &lock).is_some()
     };
-    assert!(is_needed(Poll::of(3), record(2)) && is_needed(Poll::of(5).dead(3), record(2)));
+    let of = |id| Ok(Some(record(id)));
     assert!(
-        !is_needed(Poll::of(3), record(1))
-            && !is_needed(Poll::of(5), record(2))
-            && !is_needed(Poll::of(5).dead(2), record(2))
+        is_needed(Poll::of(3), of(2))
+            && is_needed(Poll::of(5).dead(3), of(2))
+            && is_needed(Poll::of(3), Err(unreachable()))
     );
-    assert!(
-        !is_needed(
-            Poll::of(3),
-            LockRecord {
-                stage: LockStage::Claimed,
-                ..record(2)
-            }
-        ) && !is_needed(Poll::of(5).leaderless(1), record(2))
-    );
+    for lock in [Ok(None), of(1), Err(denied())] {
+        assert!(!is_needed(Poll::of(3), lock));
+    }
+    for poll in [
+        Poll::of(1),
+        Poll::of(5),
+        Poll::of(5).dead(2),
+        Poll::of(5).leaderless(1),
+    ] {
+        assert!(!is_needed(poll, of(2)));
+    }
+    assert!(!is_needed(Poll::of(1), Err(unreachable())));
 }
