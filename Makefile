@@ -4,7 +4,7 @@ CARGO_TARGET_DIR ?= target
 MACHINES ?= x86_64 aarch64
 SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src crates -type f -not -path 'crates/testbed/*') $(wildcard units/*)
 
-.PHONY: static test lint demo rehearse bench installable install uninstall dist check-packaging check-dist
+.PHONY: static test simulate mutants lint demo rehearse bench installable install uninstall dist check-packaging check-dist
 
 static:
 	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) scripts/release/build-static $$(uname -m) dist/cfn-ready
@@ -12,6 +12,15 @@ static:
 test:
 	scripts/install test
 	scripts/run-suite
+
+# These two take long, and are not part of CI.
+simulate:
+	CARGO_PROFILE_DEV_OPT_LEVEL=2 CFN_READY_HISTORIES=100000 cargo test --locked -p cfn-ready-etcd --lib lags_by_seconds
+	CARGO_PROFILE_DEV_OPT_LEVEL=2 CFN_READY_HISTORIES=1000000 cargo test --locked -p cfn-ready --lib simulation
+
+mutants:
+	command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants
+	cargo mutants --package cfn-ready-etcd --file 'crates/etcd/src/rules/*.rs' --output $(CARGO_TARGET_DIR) -- --lib rules::
 
 lint:
 	scripts/install lint

@@ -54,7 +54,10 @@ fn it_resolves_a_name_that_appears_late_without_loading_an_nss_module() {
     let trace = aws.disk.read("trace");
     assert!(trace.contains("/etc/hosts"), "{trace}");
     // A binary on glibc opens both.
-    assert!(!trace.contains("nsswitch.conf") && !trace.contains("libc.so"), "{trace}");
+    assert!(
+        !trace.contains("nsswitch.conf") && !trace.contains("libc.so"),
+        "{trace}"
+    );
 }
 
 /// Checks a URL and a port under this name, which should lead to a server on 127.0.0.1.

@@ -177,6 +177,14 @@ impl Cluster {
         self.ctl(member, "get ready");
     }
 
+    /// Waits until a member has noticed that it has no leader.
+    pub fn wait_until_leaderless(&self, member: usize) {
+        eventually("the member has no leader", || {
+            let status = self.ctl_at(&self.url(member), "endpoint status -w json");
+            status.has("\"version\"") && !status.has("\"leader\"")
+        });
+    }
+
     /// A member's id in hex, as `asked` lists it.
     pub fn id(&self, asked: usize, member: usize) -> String {
         let list = self.ctl(asked, "member list");

@@ -270,6 +270,7 @@ fn a_bare_check_shows_a_kubeadm_member_in_text_alone_and_keeps_its_exit_code() {
         .says("(advisory)");
 
     (1..3).for_each(|member| cluster.kill(member));
+    cluster.wait_until_leaderless(0);
     agent
         .run("check")
         .says("this member has no leader")

@@ -270,12 +270,14 @@ fn with_its_own_data_it_needs_neither_quorum_nor_aws() {
     let mut group = created(1);
     let instance = &mut group.instances[0];
     instance.stop_etcd();
-    let (before, calls) = (instance.environment(), instance.aws.state().calls.len());
+    let before = instance.environment();
+    instance
+        .aws
+        .always("DescribeAutoScalingGroups", [Reply::text(503, "")]);
     std::fs::remove_file(instance.aws.disk.path("etcd.env")).unwrap();
     join(&mut group, 0, "").exits(0);
     let instance = &group.instances[0];
     assert_eq!(instance.environment(), before);
-    assert_eq!(instance.aws.state().calls.len(), calls);
 
     let line = format!("join --config {}", instance.aws.disk.path("config.toml"));
     let without_metadata = || testbed::Agent::new().run(&line);

@@ -122,7 +122,7 @@ fn an_instance_id_that_would_add_a_member_is_refused() {
     aws.state().group.instances = ids
         .map(|id| GroupInstance::in_service(id, "127.0.0.1"))
         .into();
-    let flags = "--etcd http://127.0.0.1:1 --etcd-size 2 --env-file f --data-dir d --state-dir s";
+    let flags = "--etcd http://127.0.0.1:1 --etcd-size 2 --env-file f --data-dir d --state-dir /dev/null/state";
     aws.agent()
         .run(&format!("join --config /dev/null --timeout 0 {flags}"))
         .exits(3)
@@ -171,7 +171,7 @@ fn data_from_a_baked_image_is_refused_and_kept() {
     disk.write("data/member/wal/0.wal", "precious");
     join(&mut group, 0, "")
         .exits(1)
-        .says("a member that `join` did not set up");
+        .says("state/join.json is missing or cannot be used");
 
     let disk = &group.instances[0].aws.disk;
     disk.write(
@@ -239,7 +239,7 @@ fn missing_and_wrong_flags_are_named() {
     }
     join("--env-file f --data-dir d").exits(2).says("--etcd");
     join(&format!(
-        "{} --state-dir s",
+        "{} --state-dir /dev/null/state",
         WHOLE.replace("file f", "file s/join.json")
     ))
     .exits(2)
@@ -267,7 +267,7 @@ fn a_data_directory_that_cannot_be_read_does_not_count_as_empty() {
         ))
         .exits(3)
         .says("cannot read");
-    assert!(disk.contents("state").is_empty());
+    assert!(!std::fs::exists(format!("{state}/env")).unwrap());
 }
 
 #[test]

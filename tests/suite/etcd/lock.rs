@@ -75,13 +75,18 @@ fn a_refusal_names_the_holder_and_only_the_holder_or_force_frees_the_lock() {
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
 fn each_of_100_races_has_one_winner_since_3_4() {
-    let group = Instances::of(Cluster::start(3));
+    let group = Instances::of(Cluster::start(4));
+    // The leader would first count heartbeats, and so lose every race.
+    let followers = [1, 2, 3].map(|step| (group.cluster.leader() + step) % 4);
     let mut races = 0;
     // On a loaded machine a slow commit can make the gate refuse all three, which is no race.
     for _ in 0..150 {
-        let racers = [0, 1, 2].map(|member| group.spawn(member, "lock", "--timeout 0"));
+        let racers = followers.map(|member| group.spawn(member, "lock", "--timeout 0"));
         let ends = racers.map(Running::wait);
-        let winners: Vec<_> = (0..3).filter(|member| ends[*member].code == 0).collect();
+        let winners: Vec<_> = (0..3)
+            .filter(|member| ends[*member].code == 0)
+            .map(|racer| followers[racer])
+            .collect();
         assert!(winners.len() <= 1, "{winners:?} all won");
         let deleted = group.cluster.ctl(0, "del /cfn-ready/lock --prev-kv");
         if let [winner] = winners[..] {
@@ -221,6 +226,9 @@ fn a_lock_is_stale_once_its_instance_or_its_member_is_gone() {
     put(&sample.replace("1790000000", "4000000000"));
     try_lock(&group).says("it is joining").exits(1);
     put(&sample.replace("1790000000", "1000000000"));
+    try_lock(&group).says("another region or account").exits(1);
+    let launch = "Launching a new EC2 instance: i-0fedcba9876543210";
+    group.change(|state| _ = state.history.activity("prod-nodes", launch, ""));
     run(&group, 0, "lock", PATIENT).exits(0);
 }
 
@@ -289,9 +297,8 @@ fn under_tls_and_rbac_rights_on_the_one_key_are_enough_since_3_4() {
     run(&group, 0, "unlock", &login).exits(0).says("freed");
     run(&group, 1, "lock", &login).exits(0);
 
-    // Where RBAC hides the key, the gate is what it is without a lock.
     group.cluster.ctl(0, "user revoke-role probe cfn-ready");
-    run(&group, 0, "gate", &flags).exits(0);
+    run(&group, 0, "gate", &flags).exits(3);
 }
 
 #[test]

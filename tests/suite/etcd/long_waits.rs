@@ -84,6 +84,7 @@ fn a_member_with_too_many_client_urls_is_refused_with_the_limit() {
         .map(|n| format!("http://127.0.0.{}:2379", n + 1))
         .collect();
     cluster.launch(0, &format!("--advertise-client-urls {}", urls.join(",")));
+    cluster.wait_until_serving(0);
     super::check(&cluster, "")
         .says("limit of 8 client URLs")
         .exits(1);

@@ -74,7 +74,7 @@ fn a_wiped_member_that_founds_its_own_cluster_is_not_ready_and_does_not_count() 
     let mut cluster = Cluster::start(3);
     cluster.wipe(0);
     cluster.launch(0, "--initial-cluster m0=http://10.9.0.1:2380");
-    cluster.wait_until_serving(0);
+    (0..3).for_each(|member| cluster.wait_until_serving(member));
     check(&cluster, "--etcd-require spare")
         .exits(1)
         .says("cannot lose one");

@@ -103,6 +103,8 @@ fn a_frozen_peer_leaves_no_spare_and_the_local_verdict_does_not_wait_for_it() {
 fn a_partitioned_peer_leaves_no_spare() {
     let cluster = Cluster::start(3);
     cluster.partition(2);
+    cluster.wait_until_leaderless(2);
+    cluster.wait_until_serving(0);
     has_no_spare(&cluster, "has no leader");
 }
 

@@ -49,11 +49,13 @@ fn since_3_4_a_database_near_its_quota_is_a_warning() {
             ..EtcdSetup::default()
         },
     );
-    let grow = || {
-        cluster.ctl_at(&cluster.url(0), &format!("put big {}", "x".repeat(100_000)));
-        check(&cluster, "")
-    };
-    grow().says("% of its quota").exits(0);
+    testbed::eventually("the database is at 80% of its quota", || {
+        cluster.ctl(0, &format!("put big {}", "x".repeat(100_000)));
+        let status: serde_json::Value =
+            serde_json::from_str(&cluster.ctl(0, "endpoint status -w json")).unwrap();
+        status[0]["Status"]["dbSize"].as_u64() > Some(2_400_000)
+    });
+    check(&cluster, "").says("% of its quota").exits(0);
 }
 
 #[test]

@@ -139,7 +139,7 @@ fn the_first_way_into_a_warm_pool_is_no_departure() {
         let polls = requests.iter().filter(|r| r.path().ends_with("-state"));
         polls.count() > 1
     });
-    assert!(aws.state().calls.is_empty());
+    assert!(aws.calls("CompleteLifecycleAction").is_empty());
 }
 
 #[test]

@@ -130,7 +130,7 @@ fn the_lock_outlasts_a_stop_that_systemd_has_yet_to_carry_out() {
 #[ignore = "needs root, systemd and etcd: run `make test`"]
 fn the_gate_reads_force_new_cluster_from_the_unit_as_it_is_now() {
     let image = Image::new();
-    let unit = "[Service]\nEnvironmentFile=-/run/etcd.env\nExecStart=/opt/etcd/etcd --data-dir /run/etcd-data";
+    let unit = "[Service]\nEnvironmentFile=-/run/etcd.env\nExecStart=/opt/etcd/etcd --data-dir /run/etcd-data --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 --listen-peer-urls http://127.0.0.1:2380";
     image.with_etcd().enabled("etcd", unit);
     let boot = image.boot();
     let check = || {
@@ -201,7 +201,7 @@ fn a_worker_that_powers_off_during_its_drain_sends_its_result() {
     eventually("it drains", || {
         boot.try_shell("ls /run/draining").has("/run/draining\n")
     });
-    boot.try_shell("systemctl --no-block poweroff");
+    boot.shell("systemctl start --no-block shutdown.target");
     eventually("the hook has its result", || {
         aws.effects() == ["hook CONTINUE"]
     });
