@@ -122,7 +122,10 @@ fn an_instance_id_that_would_add_a_member_is_refused() {
     aws.state().group.instances = ids
         .map(|id| GroupInstance::in_service(id, "127.0.0.1"))
         .into();
-    let flags = "--etcd http://127.0.0.1:1 --etcd-size 2 --env-file f --data-dir d --state-dir /dev/null/state";
+    let flags = format!(
+        "--etcd http://127.0.0.1:1 --etcd-size 2 --env-file f --data-dir d --state-dir {}",
+        aws.disk.path("state")
+    );
     aws.agent()
         .run(&format!("join --config /dev/null --timeout 0 {flags}"))
         .exits(3)
@@ -239,7 +242,7 @@ fn missing_and_wrong_flags_are_named() {
     }
     join("--env-file f --data-dir d").exits(2).says("--etcd");
     join(&format!(
-        "{} --state-dir /dev/null/state",
+        "{} --state-dir s",
         WHOLE.replace("file f", "file s/join.json")
     ))
     .exits(2)

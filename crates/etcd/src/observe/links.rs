@@ -9,7 +9,7 @@ use super::Transport;
 use crate::client::grpc::Member;
 use crate::client::{EtcdError, MAX_URLS, MemberList};
 use crate::rules::health::{ClusterHealth, FaultKind, MemberStatus};
-use crate::rules::links::{HEARTBEAT_WINDOW, misses_a_peer, rests_on_untested_link};
+use crate::rules::links::{heartbeat_window, misses_a_peer, rests_on_untested_link};
 use crate::rules::verdict::Assessment;
 use crate::spec::{EtcdSpec, Level};
 use crate::view::{ClusterView, PeerLinks, PortState};
@@ -24,7 +24,8 @@ struct HeartbeatCounts {
     taken: Duration,
     /// The members that were running then.
     running: BTreeSet<u64>,
-    counts: BTreeMap<u64, u64>,
+    /// With the number of peers that the member runs beside, or believes to be connected to.
+    counts: BTreeMap<u64, (u64, u64)>,
 }
 
 /// Remembers what the next poll's evidence is compared with.
@@ -121,6 +122,10 @@ impl LinkProbe {
             && Assessment::new(spec, view).verdict().is_ready()
         {
             links.missing_heartbeats = self.count_heartbeats(transport, spec, &cluster).await;
+            // The reads have proved the links of the leader that matter.
+            links
+                .missing_heartbeats
+                .retain(|id| Some(*id) != cluster.leader);
         }
         links
     }
@@ -166,7 +171,7 @@ impl LinkProbe {
         join_all(tries).await.into_iter().flatten().collect()
     }
 
-    /// The voters that do not hear from all members that run. The first call takes `HEARTBEAT_WINDOW`,
+    /// The voters that do not hear from all members that run. The first call takes a [`heartbeat_window`],
     /// and later ones compare with the counts of an earlier call.
     pub async fn count_heartbeats(
         &mut self,
@@ -187,12 +192,23 @@ impl LinkProbe {
             .filter(runs)
             .map(|status| status.member.id)
             .collect();
+        let window = heartbeat_window(cluster.list.members.len().saturating_sub(1));
         let sample = async || {
             let count = async |status: &MemberStatus<'_>| {
                 let metrics = transport
                     .metrics(spec, status.serving_address()?, Duration::ZERO)
                     .await?;
-                Some((status.member.id, metrics.heartbeats?))
+                // A peer that we cannot reach may send heartbeats too, which must not stand in for another's.
+                let connected = metrics
+                    .links
+                    .iter()
+                    .flat_map(|(_, peers)| peers)
+                    .filter(|id| cluster.list.contains(**id));
+                let peers: BTreeSet<_> = connected
+                    .chain(&running)
+                    .filter(|id| **id != status.member.id)
+                    .collect();
+                Some((status.member.id, (metrics.heartbeats?, peers.len() as u64)))
             };
             let counts = join_all(cluster.voters().map(count))
                 .await
@@ -206,10 +222,10 @@ impl LinkProbe {
             }
         };
         let is_usable = |last: &HeartbeatCounts| {
-            last.running == running && transport.now() < last.taken + 2 * HEARTBEAT_WINDOW
+            last.running == running && transport.now() < last.taken + window + LINKS_INTERVAL
         };
         let before = match self.last_counts.take().filter(is_usable) {
-            Some(last) if transport.now() < last.taken + HEARTBEAT_WINDOW => {
+            Some(last) if transport.now() < last.taken + window => {
                 self.last_counts = Some(last);
                 return self.missing_heartbeats.clone();
             }
@@ -217,18 +233,21 @@ impl LinkProbe {
             None => {
                 let first = sample().await;
                 if !first.counts.is_empty() {
-                    transport.sleep(HEARTBEAT_WINDOW).await;
+                    transport.sleep(window).await;
                     self.has_waited = true;
                 }
                 first
             }
         };
         let after = sample().await;
-        let peers = running.len().saturating_sub(1) as u64;
         let misses = |id: &u64| {
             let received = after.counts.get(id).zip(before.counts.get(id));
-            received.is_some_and(|(now, then)| {
-                misses_a_peer(now.saturating_sub(*then), peers, after.taken - before.taken)
+            received.is_some_and(|((now, peers), (then, _))| {
+                misses_a_peer(
+                    now.saturating_sub(*then),
+                    *peers,
+                    after.taken - before.taken,
+                )
             })
         };
         self.missing_heartbeats = running.iter().copied().filter(misses).collect();

@@ -108,8 +108,11 @@ impl PeerLinks {
 
 /// etcd sends a heartbeat on each of a link's two streams this often, whatever its settings are.
 const HEARTBEAT_PERIOD: Duration = Duration::from_nanos(5_000_000_000 / 3);
-/// The shortest time over which a count of heartbeats tells a missing link.
-pub const HEARTBEAT_WINDOW: Duration = Duration::from_millis(3500);
+/// The shortest time over which a count of heartbeats tells that one of so many `peers` is missing,
+/// even if each of the others has fitted in one heartbeat more. It ends well within a poll's time limit.
+pub fn heartbeat_window(peers: usize) -> Duration {
+    HEARTBEAT_PERIOD.mul_f64(peers.clamp(2, 4) as f64 + 0.1)
+}
 
 /// Whether a member that has `received` so many heartbeats `over` this time has missed one of its
 /// `peers`. etcd 3.5 counts a connection as active for minutes after its packets have begun to vanish.

@@ -8,7 +8,7 @@ use super::verdict::Assessment;
 use crate::client::EtcdError;
 use crate::client::lock::LockRecord;
 use crate::spec::EtcdSpec;
-use crate::view::ClusterView;
+use crate::view::{ClusterView, EndpointAnswer};
 
 /// The etcd settings that guard a FAILURE after a reload.
 ///
@@ -41,7 +41,10 @@ pub fn answer(spec: &EtcdSpec, mut view: ClusterView, last: Option<&MemberAnswer
         return QuorumAnswer::Own(answer);
     }
     let own = assessment.own_answer().map(|(_, own)| own);
-    if own.is_some_and(|own| own.read == Err(EtcdError::Learner)) {
+    // A learner that has lost its leader may have been promoted without hearing of it.
+    let has_leader =
+        |own: &EndpointAnswer| own.known_status().is_none_or(|status| status.leader != 0);
+    if own.is_some_and(|own| own.read == Err(EtcdError::Learner) && has_leader(own)) {
         return QuorumAnswer::Cluster { needed: None };
     }
     if let Some(cluster) = &assessment.cluster {

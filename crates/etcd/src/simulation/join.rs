@@ -7,8 +7,7 @@ use super::replies::Replies;
 use super::world::World;
 use crate::client::EtcdError;
 use crate::join::{Join, JoinAction, JoinChange, JoinError, JoinEvent};
-use crate::lock::LockMachine;
-use crate::observe::{GroupProbe, Transport};
+use crate::observe::GroupProbe;
 use crate::spec::JoinSpec;
 use crate::view::GroupStatus;
 

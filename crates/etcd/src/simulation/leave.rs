@@ -8,7 +8,7 @@ use base::retry::RetryClass;
 use super::world::{Setup, World};
 use crate::client::lock::LockStage;
 use crate::leave::{Departure, Destination, HookReply, Leave, LeaveAction, LeaveEvent, LeavePoll};
-use crate::lock::{LockMachine, Release, UnlockReason};
+use crate::lock::{Release, UnlockReason};
 use crate::observe::{GroupWatch, Transport};
 use crate::spec::{HookResult, LeaveSpec, Level};
 

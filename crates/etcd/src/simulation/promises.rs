@@ -41,8 +41,8 @@ pub enum Promise {
 /// Longer than a drain or a removal takes to begin, after the instance's state was read.
 const RETAINED_GRACE: Duration = Duration::from_secs(5);
 
-/// The heartbeats are counted over up to 7 s, and a count is used for 3.5 s.
-const CUT_UNSEEN_FOR: Duration = Duration::from_secs(11);
+/// Each question begins a count of its own. A wait may use a count that began up to two windows ago.
+const CUT_UNSEEN_FOR: Duration = Duration::from_secs(15);
 
 impl World {
     pub fn require(&mut self, holds: bool, promise: Promise) {
@@ -161,7 +161,11 @@ impl World {
             .is_some_and(|member| !member.is_learner);
         let has_served = self.hosts[host]
             .running_since
-            .is_some_and(|since| since <= polled);
+            .is_some_and(|since| since <= polled)
+            && !self
+                .cuts
+                .iter()
+                .any(|cut| cut.hosts.contains(&host) && cut.until >= polled);
         if let Some((cluster, _)) = self.hosts[host].data.filter(|_| is_voter && has_served) {
             let cluster = &self.clusters[cluster];
             let up = cluster
@@ -184,6 +188,13 @@ impl World {
     pub fn judge_change(&mut self, cluster: usize, polled: Duration) {
         let (up, voters) = self.votes_since(cluster, polled, None);
         self.require(2 * up > voters, Promise::ChangeKeepsQuorum);
+        // Those that committed the change know of it, even if they have no quorum after it.
+        for host in self.existing() {
+            if self.has_quorum(host) {
+                self.events += 1;
+                self.hosts[host].known = self.clusters[cluster].members.clone();
+            }
+        }
         self.settle();
     }
 

@@ -188,7 +188,8 @@ impl Transport for Replies {
         };
         let answer = EndpointAnswer {
             commit: (depth == Depth::Commit && read.is_ok()).then_some(Ok(commit)),
-            status: (depth != Depth::Read && list.is_ok()).then_some(Ok(status)),
+            status: (depth != Depth::Read && matches!(list, Ok(_) | Err(EtcdError::Learner)))
+                .then_some(Ok(status)),
             ..EndpointAnswer::new(ApiKind::Grpc, read, list)
         };
         (answer, Some(target))

@@ -14,8 +14,17 @@ fn a_count_of_heartbeats_tells_a_missing_peer_wherever_the_window_begins() {
             "{millis}"
         );
     }
-    let window = |received, peers| misses_a_peer(received, peers, HEARTBEAT_WINDOW);
-    assert!(window(6, 2) && !window(7, 2) && window(14, 4) && !window(15, 4));
+    for peers in 2..=4 {
+        let misses = |received| misses_a_peer(received, peers, heartbeat_window(peers as usize));
+        assert!(
+            misses(2 * (peers - 1) * (peers + 1)) && !misses(2 * peers * peers - 1),
+            "{peers}"
+        );
+    }
+    assert_eq!(
+        [1, 2, 4, 9].map(|peers| heartbeat_window(peers).as_secs()),
+        [3, 3, 6, 6]
+    );
     assert!(misses_a_peer(10, 2, seconds(7)) && !misses_a_peer(11, 2, seconds(7)));
 }
 
