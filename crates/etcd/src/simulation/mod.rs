@@ -367,10 +367,6 @@ fn play_histories(
     for seed in first..first + number("CFN_READY_HISTORIES", default) {
         let mut world = play(seed, max_aws_lag);
         if let Some(promise) = world.broken {
-            if std::env::var("DEBUG_ALL").is_ok() {
-                println!("BROKEN {seed} {promise:?}");
-                continue;
-            }
             assert!(
                 excused.contains(&promise),
                 "{}, with seed {seed}",
