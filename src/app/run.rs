@@ -189,7 +189,7 @@ struct Files {
 }
 
 impl Files {
-    /// `None` if they have not changed, or do not answer.
+    /// `None` if the files have not changed, or cannot be read in time.
     async fn reload(self: Rc<Self>) -> Option<Reloaded> {
         let earlier = self.last.borrow().clone();
         let loaded = Loaded::read_in_time(&self.request, Some(earlier))
@@ -214,7 +214,7 @@ impl Files {
     }
 }
 
-/// What only the report needs, and so is gathered after the signal has gone.
+/// Adds the evidence that only the report needs. Runs after the signal has been sent.
 async fn add_evidence(driver: &Driver, report: &mut Report) {
     user_data::forget_late_failure(driver, report).await;
     report

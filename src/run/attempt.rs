@@ -82,7 +82,7 @@ impl Machine {
         self.enter_step(AttemptStep::Confirming);
     }
 
-    /// Fresh polls have confirmed the verdict. A FAILURE must pass the quorum question next.
+    /// Fresh polls have confirmed the verdict. A FAILURE must pass the quorum check next.
     pub(super) fn finish_confirming(&mut self, status: Status) -> bool {
         self.wait.confirmed_at = Some(self.now);
         if self.recipients(status) == Recipients::default() {
@@ -125,7 +125,8 @@ impl Machine {
     pub(super) fn last_check(&mut self, status: Status, since: Duration) -> bool {
         let recipients = self.recipients(status);
         let needs_lifecycle = self.follows_lifecycle() && !recipients.resolved.is_empty();
-        // Any other target may be used away from EC2, so it asks only a service that has answered.
+        // Other targets may be used outside EC2. For those, read the lifecycle state only if the
+        // metadata service has already given the instance id.
         let may_be_terminating = !self.plan.dry_run && self.records.ledger.instance().is_some();
         let keys = self.wait.delivery.keys().cloned().collect();
         let read_state = Action::ReadState {
@@ -177,8 +178,8 @@ impl Machine {
         true
     }
 
-    /// Returns true if this status must not be sent. It then closes all targets at once, so that
-    /// none is left open for a later verdict.
+    /// Returns true if this status must not be sent. In that case, closes all targets, so that no
+    /// target stays open for a later verdict.
     fn hold_back(&mut self, status: Status) -> bool {
         let (outcome, detail) = match status {
             Status::Failure => match self.quorum.reason_to_withhold(&self.records.ledger) {
@@ -233,8 +234,8 @@ impl Machine {
             || delivery.open().any(|(_, traits)| traits.goes_first)
     }
 
-    /// Writes the failure tag if one is due, after which the verdict is confirmed again. Otherwise
-    /// it records the attempts in the state directory.
+    /// Writes the failure tag if it is due, after which the verdict is confirmed again. Otherwise
+    /// records the attempts in the state directory.
     fn tag_or_record(&mut self, status: Status, recipients: Recipients) {
         let is_real = !self.plan.dry_run && !recipients.resolved.is_empty();
         if is_real && status == Status::Failure && self.plan.has_failure_tag && !self.is_tagged {
@@ -425,7 +426,8 @@ impl Machine {
         }
     }
 
-    /// Ends the attempt. The next begins when a target is due, and no sooner than after `pause`.
+    /// Ends the attempt. The next attempt begins when a target is due, and no sooner than after
+    /// `pause`.
     pub(super) fn back_off(&mut self, pause: Duration) {
         self.enter(Phase::BackingOff {
             until: self.now + pause,

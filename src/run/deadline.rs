@@ -58,7 +58,7 @@ pub struct StackDeadline {
 pub(super) struct OwnWait {
     pub now: Duration,
     pub began: Duration,
-    /// The deadline that holds without the stack's.
+    /// The deadline that applies if the stack sets no deadline.
     pub default_deadline: Duration,
     pub has_launch_hook: bool,
 }
@@ -74,7 +74,7 @@ enum EventKind {
     BeforeBatch,
     /// Such as another instance's signal, which says nothing of when the wait began.
     Other,
-    /// It has no reason.
+    /// The event has no reason.
     Blank,
 }
 
@@ -103,7 +103,8 @@ impl ResourceInProgress {
         }
     }
 
-    /// Whether the CreationPolicy holds, and not the rolling update. In doubt, the longer one does.
+    /// Whether the CreationPolicy's timeout applies, and not the rolling update's. In doubt, the
+    /// longer timeout applies.
     fn is_creation(&self) -> Result<bool, String> {
         let timeouts = &self.timeouts;
         if self.is_being_created || timeouts.update_replaces.clone()? {
@@ -119,8 +120,8 @@ impl ResourceInProgress {
         })
     }
 
-    /// Where the start of the stack's wait is in doubt, it takes the later one: a late FAILURE does
-    /// less harm than a false one. The error says why the stack sets no deadline.
+    /// Where the start of the stack's wait is in doubt, uses the later start: a late FAILURE does
+    /// less harm than a false FAILURE. The error says why the stack sets no deadline.
     fn deadline(&self, own: OwnWait) -> Result<StackDeadline, String> {
         let (name, event) = (&self.name, self.event_kind());
         let is_creation = self.is_creation()?;

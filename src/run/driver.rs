@@ -32,7 +32,7 @@ pub struct Driver {
     stack_reader: Rc<StackReader>,
     revisions: Revisions,
     in_use: Revision,
-    /// The plan in use or, while a file is broken, the one before. It names the cloud-init check.
+    /// The last plan whose files all loaded. The cloud-init check is taken from this plan.
     last_usable: Rc<Plan>,
     context: ProbeContext,
     /// How to reach this host's etcd member. It is kept when a reload drops the etcd check, so that
@@ -90,7 +90,8 @@ impl Driver {
                 None => std::future::pending().await,
             }
         };
-        // Polls come first, so that the machine never acts while one that speaks against it is queued.
+        // Polls come first, so that the machine never acts on a verdict while a poll that
+        // contradicts the verdict is queued.
         tokio::select! {
             biased;
             observations = polls => Event::Polls(observations),
@@ -119,7 +120,7 @@ impl Driver {
         &self.context
     }
 
-    /// The probe of the plan's cloud-init check, if it has one that remembers.
+    /// The probe of the plan's cloud-init check, if that check records failures on disk.
     pub(crate) fn remembering_probe(&self) -> Option<CloudInitProbe> {
         self.last_usable
             .checks

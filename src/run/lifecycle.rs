@@ -13,13 +13,13 @@ pub(super) struct LifecycleWatch {
     pub request: RepeatedRequest,
     /// The last state that could be read.
     pub known: Option<Lifecycle>,
-    /// Since when it cannot be read, and why.
+    /// Since when the state has been unreadable, and why.
     outage: Option<(Duration, String)>,
 }
 
 impl LifecycleWatch {
-    /// Records a reading, and schedules another if the state may still change: while none has been
-    /// read, in a warm pool, and while it is unset although `is_expected`.
+    /// Records a reading, and schedules another if the state may still change: before the first
+    /// successful reading, in a warm pool, and while the state is unset and `is_expected` is true.
     pub fn observe(&mut self, result: Result<Lifecycle, String>, is_expected: bool, now: Duration) {
         let was_in_pool = self.known == Some(Lifecycle::WarmPool);
         match result {
@@ -47,8 +47,8 @@ impl LifecycleWatch {
     }
 
     /// Returns true if the state cannot be read and the signal should wait until it can. In a warm
-    /// pool it waits without limit: the instance may have left the pool unseen, and a CONTINUE
-    /// meant for the way in would then put it into service unchecked.
+    /// pool the signal waits without limit: the instance may have left the pool unseen, and a
+    /// CONTINUE meant for the way in would then put it into service unchecked.
     pub fn is_worth_waiting_for(&self, longest: Duration, now: Duration) -> bool {
         let is_in_pool = self.known == Some(Lifecycle::WarmPool);
         self.outage

@@ -22,7 +22,7 @@ use super::state::{AttemptStep, MAX_CRASHES, Machine, PROGRESS_INTERVAL, Phase, 
 const HEARTBEAT_REPEAT: Duration = Duration::from_secs(10);
 
 impl Machine {
-    /// Returns the first actions too. `seed` is for the jitter of pauses.
+    /// Returns the machine and its first actions. `seed` is for the jitter of pauses.
     pub fn start(
         plan: RunPlan,
         checkpoint: Checkpoint,
@@ -281,12 +281,12 @@ impl Machine {
         }
     }
 
-    /// Takes one step, and returns whether there was one to take.
+    /// Takes one step. Returns false if no step is possible until the next event.
     fn progress(&mut self) -> bool {
         match self.step() {
             Some(AttemptStep::Resolving) => return self.finish_resolving(),
             Some(AttemptStep::Sending { replies_due: 0 }) => return self.finish_sending(),
-            // These end only with their answer, which has a time limit.
+            // These steps end only when their event arrives, which has a time limit.
             Some(
                 AttemptStep::ReadingState | AttemptStep::Tagging | AttemptStep::Sending { .. },
             ) => {

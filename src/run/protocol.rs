@@ -16,7 +16,7 @@ use super::deadline::{StackDeadline, StackReading};
 /// What the machine needs to know of one reading of the configuration.
 #[derive(Clone, Debug)]
 pub struct RunPlan {
-    /// The revision of the files that it was made from.
+    /// The revision of the files that this plan was made from.
     pub revision: u64,
     pub timing: Timing,
     /// Without a timeout of its own, `run` takes its deadline from the stack.
@@ -24,7 +24,7 @@ pub struct RunPlan {
     pub checks: Vec<CheckInfo>,
     /// The checks that must hold before the instance may enter a warm pool.
     pub warm_pool_checks: Vec<usize>,
-    /// One of those that has no bearing on service.
+    /// The entry of `warm_pool_checks` that is left out of the wait for service.
     pub warm_pool_only: Option<usize>,
     pub targets: Vec<TargetTraits>,
     /// `--delivery-timeout`, where it is given.
@@ -75,7 +75,7 @@ pub enum ConfigContent {
 }
 
 /// Each action that asks for something is answered by exactly one event, within a time limit.
-/// Checks and targets are known by their place in the lists of the last `StartWait`.
+/// Checks and targets are identified by their index in the lists of the last `StartWait`.
 #[derive(Clone, Debug)]
 pub enum Event {
     /// The time of the last `WakeAt` has come.
@@ -130,8 +130,9 @@ pub enum Event {
 /// Work that the machine asks the driver to do.
 #[derive(Clone, Debug)]
 pub enum Action {
-    /// Stops all polls, `Resolve`s, `ReadStack`s and `Heartbeat`s, whose events must no longer come. Then starts
-    /// looking at these checks of the plan of this revision, on behalf of these of its targets.
+    /// Stops all polls, `Resolve`s, `ReadStack`s and `Heartbeat`s, whose events must no longer
+    /// come. Then starts polling `checks` for `targets`. Both hold indices into the plan of
+    /// `revision`.
     StartWait {
         revision: u64,
         checks: Vec<usize>,
@@ -157,7 +158,8 @@ pub enum Action {
     },
     WriteState(Vec<StateChange>),
     UnlockState,
-    /// Keeps user data that has missed the deadline as a failure. It is answered by a `Tick`.
+    /// Records a failure if the user data has not finished by the deadline. A `Tick` answers this
+    /// action.
     RememberUnfinishedUserData,
     AskQuorum {
         last_answer: Option<MemberAnswer>,
@@ -179,8 +181,8 @@ pub enum Action {
     Heartbeat {
         target: usize,
     },
-    /// Sends a heartbeat to the target that got the last one, which a broken file has cut out of
-    /// the plan. It is answered by a `Tick`.
+    /// Sends another heartbeat to the target of the last `Heartbeat`, after a broken file has
+    /// dropped that target from the plan. A `Tick` answers this action.
     RepeatHeartbeat,
     Log(LogLevel, String),
     /// The line for `systemctl status`.
@@ -196,7 +198,7 @@ pub enum ReadPurpose {
     Waiting,
     /// Before an attempt. With `lock`, other agents are kept out until `UnlockState`.
     Attempt { lock: bool },
-    /// Just before the attempts, since another agent may have given up waiting for the lock.
+    /// Just before sending, since another agent may have given up waiting for the lock.
     LastCheck,
 }
 

@@ -1,4 +1,4 @@
-//! The one owner of "does etcd's quorum need this member?". Pure.
+//! Decides whether etcd's quorum needs this member. Pure.
 
 use aws::signal::Ledger;
 use base::{MemberAnswer, Memory, QuorumAnswer, StateChange};
@@ -6,17 +6,18 @@ use base::{MemberAnswer, Memory, QuorumAnswer, StateChange};
 use super::request::RepeatedRequest;
 
 /// Keeps the evidence on whether quorum needs this member. A FAILURE gets the instance terminated,
-/// so none is sent while `reason_to_withhold` returns a reason.
+/// so no FAILURE is sent while `reason_to_withhold` returns a reason.
 #[derive(Default)]
 pub(super) struct QuorumGuard {
     pub request: RepeatedRequest,
     /// This member's last answer to this process.
     heard: Option<MemberAnswer>,
-    /// Its last answer in the state directory, and the instance that heard it.
+    /// The instance that saved this member's last answer in the state directory, and that answer.
     stored: Option<(Option<String>, MemberAnswer)>,
     /// The newest evidence of any kind.
     latest: Option<QuorumAnswer>,
-    /// By the last request. The checks' own polls say nothing of the lock, and leave this as it is.
+    /// The reason from the last `AskQuorum`, if its answer was `OtherMayStop`. The checks' own
+    /// polls say nothing about the lock, and do not change this field.
     other_may_stop: Option<String>,
 }
 
@@ -27,7 +28,7 @@ impl QuorumGuard {
         }
     }
 
-    /// Takes in the answer to a request.
+    /// Records the answer to `Action::AskQuorum`.
     pub fn take_answer(&mut self, answer: QuorumAnswer) {
         self.request.answer(None);
         self.other_may_stop = match &answer {
@@ -73,7 +74,7 @@ impl QuorumGuard {
     }
 
     /// Why a FAILURE must be withheld, if it must. A current answer from the cluster overrides this
-    /// member's remembered one.
+    /// member's remembered answer.
     pub fn reason_to_withhold(&self, ledger: &Ledger) -> Option<String> {
         let remembered = || {
             let needed = self.last_answer(ledger)?.needed.as_ref()?;

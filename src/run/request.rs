@@ -1,15 +1,15 @@
 //! Tracks a request that the machine repeats, such as reading the configuration. Pure.
 //!
-//! At most one is under way at a time. An answer is dated by when it was asked for, so that a slow
-//! reply cannot pass for a fresh one.
+//! At most one request is open at a time. An answer carries the time at which its request was made,
+//! so that a slow reply does not count as fresh.
 
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct RepeatedRequest {
-    /// When the request that is still open was asked.
+    /// When the open request was made.
     open_since: Option<Duration>,
-    /// When the most recently answered request was asked.
+    /// When the most recently answered request was made.
     answered: Option<Duration>,
     /// When the next periodic request is due.
     due: Option<Duration>,
@@ -27,7 +27,7 @@ impl RepeatedRequest {
         self.open_since.is_some()
     }
 
-    /// Whether the last answer is to a request that was asked at `moment` or later.
+    /// Whether the last answer is to a request that was made at `moment` or later.
     pub fn is_answered_since(&self, moment: Duration) -> bool {
         self.answered.is_some_and(|asked| asked >= moment)
     }
@@ -37,7 +37,7 @@ impl RepeatedRequest {
         !self.is_answered_since(moment) && self.ask(now)
     }
 
-    /// Returns true if the caller is to ask now, because it is time.
+    /// Returns true if the caller is to ask now, because the periodic request is due.
     pub fn ask_if_due(&mut self, now: Duration) -> bool {
         self.due.is_some_and(|due| due <= now) && self.ask(now)
     }
@@ -52,12 +52,12 @@ impl RepeatedRequest {
         true
     }
 
-    /// Marks the open request as answered, and schedules the next one if a time is given.
+    /// Marks the open request as answered, and schedules the next request if a time is given.
     pub fn answer(&mut self, ask_again_at: Option<Duration>) {
         (self.answered, self.due) = (self.open_since.take(), ask_again_at);
     }
 
-    /// No earlier answer counts any longer, even if the clock has not moved.
+    /// Discards the last answer, so that a new request is needed even if the clock has not moved.
     pub fn forget_answer(&mut self) {
         self.answered = None;
     }

@@ -40,7 +40,7 @@ impl Machine {
         true
     }
 
-    /// Starts the wait again once a change to the files has settled. Until then, it holds back the
+    /// Starts the wait again once a change to the files has settled. Until then, holds back the
     /// delivery. Returns true if anything changed.
     pub(super) fn follow_config(&mut self) -> bool {
         if self.late.reloads > MAX_LATE_CHANGES {
@@ -87,7 +87,7 @@ impl Machine {
         let had_heartbeats = needs_heartbeats(&self.plan) || self.heartbeat_repeat_due.is_some();
         self.heartbeat_repeat_due = None;
         if plan.is_broken {
-            // These may be in the very file that does not load.
+            // Keep the previous settings, which may come from the file that no longer loads.
             plan.timing = self.plan.timing;
             plan.has_own_timeout = self.plan.has_own_timeout;
             plan.dry_run |= self.plan.dry_run;

@@ -76,7 +76,7 @@ impl Revision {
     }
 }
 
-/// The last reading of the files, and the last one that gave a plan.
+/// The last reading of the files, and the last reading that gave a plan.
 struct Latest {
     revision: u64,
     content: ConfigContent,

@@ -1,4 +1,4 @@
-//! Watching for a shutdown. One that is scheduled holds SUCCESS until the next boot. Pure.
+//! Watching for a shutdown. A scheduled shutdown holds back SUCCESS until the next boot. Pure.
 
 use std::time::Duration;
 
@@ -58,8 +58,8 @@ impl Machine {
         false
     }
 
-    /// A dry run is typed by someone who waits for its answer, and no later boot hands a result
-    /// over again.
+    /// Whether SUCCESS is left to the next boot. Never in a dry run, whose user is waiting for the
+    /// answer, and never for a script's result, which is lost at a reboot.
     fn holds_success(&self, shutdown_at: Duration) -> bool {
         !self.plan.dry_run
             && !self.plan.is_handed_over

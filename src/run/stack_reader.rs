@@ -12,10 +12,10 @@ use template::timeouts::signal_timeouts;
 
 use super::deadline::{ResourceInProgress, StackReading};
 
-/// It keeps what the template says, which changes only with the stack's status.
+/// Caches the template's timeouts, which change only with the stack's status.
 #[derive(Default)]
 pub(super) struct StackReader {
-    /// By the stack's name, the resource and the stack's status.
+    /// Keyed by the stack's name, the resource and the stack's status.
     timeouts: RefCell<Option<([String; 3], SignalTimeouts)>>,
 }
 

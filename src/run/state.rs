@@ -68,7 +68,7 @@ pub(super) enum AttemptStep {
     Sending { replies_due: usize },
 }
 
-/// What the present wait is for.
+/// What the current wait is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
     Service,
@@ -80,7 +80,7 @@ pub(super) enum Stage {
 pub(super) struct CurrentVerdict {
     pub verdict: Verdict,
     pub checks: Vec<CheckReport>,
-    /// It is a FAILURE that stands even if the checks recover.
+    /// The verdict is a FAILURE that stands even if the checks recover.
     pub is_final: bool,
 }
 
@@ -128,14 +128,15 @@ pub(super) struct Wait {
     pub confirmed_at: Option<Duration>,
 }
 
-/// The state machine of `run`. Its transitions are in `machine`, `verdict` and `attempt`.
+/// The state machine of `run`. Its transitions are in `machine`, `verdict`, `attempt` and
+/// `restart`.
 pub struct Machine {
     pub(super) now: Duration,
     pub(super) phase: Phase,
     pub(super) plan: Rc<RunPlan>,
     /// The deadline counts from here: the start, or the way out of a warm pool.
     pub(super) began: Duration,
-    /// As it was last saved.
+    /// The checkpoint that was last saved.
     pub(super) checkpoint: Checkpoint,
     pub(super) wait: Wait,
     pub(super) current: Option<CurrentVerdict>,
@@ -159,7 +160,7 @@ pub struct Machine {
 }
 
 impl Wait {
-    /// Also returns the action that starts it.
+    /// Returns the wait, and the action that starts its polls.
     pub fn new(
         plan: &RunPlan,
         stage: Stage,
@@ -236,7 +237,7 @@ impl Machine {
                 .any(|target| target.follows_lifecycle)
     }
 
-    /// Moves to a phase. If that ends an attempt, it unlocks the state directory.
+    /// Moves to a phase. Unlocks the state directory if an attempt was under way.
     pub(super) fn enter(&mut self, phase: Phase) {
         if self.step().is_some() {
             self.actions.push(Action::UnlockState);
@@ -325,8 +326,8 @@ impl Machine {
             return;
         }
         let mut keys: Vec<_> = delivery.keys().collect();
-        // A FAILURE to one resource leaves another free, as in an update of a running instance. But
-        // an instance that has failed anywhere is not let through a hook.
+        // A FAILURE to one resource does not forbid SUCCESS to another, as in an update of a
+        // running instance. But a FAILURE to any target forbids a hook's CONTINUE.
         if self.plan.targets.iter().any(|target| target.goes_first) {
             keys.extend(ledger.keys_with_instance_id());
         }

@@ -25,7 +25,8 @@ pub enum ScriptProgress {
     Succeeded,
 }
 
-/// It exists from the unit's start until `run` ends by itself or is stopped.
+/// The contents of `run.json`. The file exists from the unit's start until `run` ends by itself or
+/// is stopped.
 #[derive(Clone, Serialize, Deserialize)]
 struct RunFile {
     /// The time since the boot at which the unit was started. The checkpoint counts from there.
@@ -43,8 +44,9 @@ pub struct Supervision {
     file: Rc<RefCell<RunFile>>,
 }
 
-/// Whether systemd has started this process by itself. A stop between two processes leaves the
-/// file behind, and the next start must not take it for a crash. Before 235, systemd does not say.
+/// Whether systemd restarted this process automatically. Stopping the unit between two processes
+/// leaves `run.json` behind, and the next start must not count that as a crash. systemd before 235
+/// does not report restarts, so a restart is assumed.
 async fn is_automatic_restart(earlier_crashes: u32) -> bool {
     let systemd = Systemd::default();
     let unit = tokio::time::timeout(BUS_LIMIT, systemd.unit(AGENT_UNIT)).await;
@@ -70,7 +72,7 @@ impl Supervision {
         }
     }
 
-    /// Under the shipped unit, it takes over from a process that crashed, if there was one.
+    /// Under the shipped unit, takes over from the previous process if that process crashed.
     pub async fn resume() -> Supervision {
         let mut supervision = Supervision::none();
         // The commands that `run` starts inherit the first variable, but not the second.
@@ -135,7 +137,7 @@ impl Supervision {
         }
     }
 
-    /// Lets the unit's next start have a deadline of its own.
+    /// Removes `run.json`, so that the unit's next start gets a new deadline.
     pub async fn finish(&self) {
         if let Some(store) = &self.store {
             store.put(FILE, None::<RunFile>).await;

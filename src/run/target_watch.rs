@@ -14,7 +14,7 @@ pub(super) struct TargetWatch {
     pub resolve: RepeatedRequest,
     pub heartbeat: RepeatedRequest,
     resolve_pause: Duration,
-    /// The last error of each, so that the log has it once.
+    /// The last errors of resolving and of heartbeats, so that each error is logged once.
     resolve_error: Option<String>,
     heartbeat_error: Option<String>,
 }

@@ -63,7 +63,7 @@ impl Machine {
         }
     }
 
-    /// Logs a new verdict and makes it the verdict.
+    /// Logs a new verdict and stores it in `current`.
     fn announce(&mut self, verdict: Verdict) -> bool {
         let (checks, after) = (
             self.wait.decision.results(),
@@ -95,7 +95,7 @@ impl Machine {
     }
 
     /// The polls behind the verdict are too old, so the attempt goes back to `Confirming`. Returns
-    /// true if it was past that step.
+    /// true if the attempt was past that step.
     pub(super) fn await_fresh_polls(&mut self) -> bool {
         let is_past_confirming = matches!(
             self.step(),
@@ -112,7 +112,8 @@ impl Machine {
         is_past_confirming
     }
 
-    /// Takes the next step of the attempt, while the verdict stands. Returns true if there was one.
+    /// Takes the next step of the attempt, while the verdict stands. Returns true if a step was
+    /// taken.
     fn deliver(&mut self, verdict: Verdict) -> bool {
         let status = status_of(verdict);
         match self.phase.clone() {
@@ -190,7 +191,8 @@ impl Machine {
             self.enter(Phase::Finishing(End::Signalled));
             return true;
         }
-        // No hook takes this failure, and once the pool has stopped the instance nothing shows it.
+        // No hook receives this failure. Record it now, because the evidence is lost when the warm
+        // pool stops the instance.
         if status == Status::Failure && self.now >= self.deadline() {
             self.actions.push(Action::RememberUnfinishedUserData);
         }
@@ -235,7 +237,7 @@ impl Machine {
         self.enter(Phase::Finishing(end));
     }
 
-    /// What the log says that `run` is doing.
+    /// Describes what `run` is doing, for the log.
     pub(super) fn activity(&self) -> String {
         let awaited = Report::awaited(&self.wait.decision.results());
         match &self.current {

@@ -47,9 +47,10 @@ pub struct Observed {
     pub has_grounds_for_failure: bool,
     pub failure_may_have_arrived: bool,
     pub effects: Effects,
-    /// When the quorum was last asked about, and how it was.
+    /// When quorum was last checked, and its state then.
     pub quorum_evidence: Option<(u64, Quorum)>,
-    /// Whether it was needed at the member's last answer, and since when it has answered so.
+    /// Whether quorum needed the member at its last answer, and since when the member has answered
+    /// so.
     pub last_own_answer: Option<(bool, u64)>,
 }
 

@@ -6,21 +6,25 @@ use base::RecordKey;
 /// kind.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TargetTraits {
-    /// What to call it before it is resolved.
+    /// The target's name until it is resolved.
     pub name: String,
-    /// It is signalled before the others, and they get no SUCCESS unless it has accepted one.
+    /// The target is signalled first. Other targets get no SUCCESS unless this target has accepted
+    /// SUCCESS.
     pub goes_first: bool,
-    /// It times out without heartbeats.
+    /// The target times out without heartbeats.
     pub needs_heartbeats: bool,
-    /// It may wait for this instance more than once, so an earlier answer stops no new signal.
+    /// The target may wait for this instance more than once, so an earlier answer stops no new
+    /// signal.
     pub may_ask_again: bool,
-    /// It gets no verdict in a warm pool, and no SUCCESS from an instance that is being terminated.
+    /// The target gets no verdict in a warm pool, and no SUCCESS from an instance that is being
+    /// terminated.
     pub follows_lifecycle: bool,
-    /// It also waits for an answer on the way into a warm pool.
+    /// The target also waits for an answer on the way into a warm pool.
     pub guards_warm_pool: bool,
-    /// It is a stack's resource, whose timeout can be read.
+    /// The target is a stack's resource, whose timeout can be read.
     pub has_timeout: bool,
-    /// It is signalled even if it has been before, since every call of `cfn-signal` sends.
+    /// The target is signalled even if it was signalled before, since every call of `cfn-signal`
+    /// sends.
     pub always_sends: bool,
 }
 
@@ -32,7 +36,7 @@ pub struct Address {
     /// The id that the signal carries.
     pub id: String,
     pub key: RecordKey,
-    /// A FAILURE to it gets the instance terminated at once.
+    /// A FAILURE to this target gets the instance terminated at once.
     pub failure_terminates: bool,
 }
 

@@ -1,7 +1,7 @@
 //! The progress of one verdict to its targets. Pure.
 //!
-//! It says which target is next and when to retry, and keeps each outcome. A target is *open* until
-//! it has an outcome, and *closed* from then on.
+//! `Delivery` says which target is next and when to retry, and keeps each outcome. A target is
+//! *open* until it has an outcome, and *closed* from then on.
 
 use std::time::Duration;
 
@@ -24,7 +24,7 @@ struct TargetState {
     first_attempt: Option<Duration>,
     /// When it is to be tried again.
     due: Duration,
-    /// What became of the signal. The target is open until there is one.
+    /// What became of the signal. `None` while the target is open.
     report: Option<SignalReport>,
 }
 
@@ -184,9 +184,9 @@ impl Delivery {
         }
     }
 
-    /// Returns true if the other targets get no SUCCESS until this one has accepted it. That
-    /// includes an unresolved target while any FAILURE is on record, since that FAILURE may have
-    /// gone to it.
+    /// Returns true if the other targets get no SUCCESS until this target has accepted SUCCESS.
+    /// That includes an unresolved target while any FAILURE is on record, since that FAILURE may
+    /// have gone to it.
     fn holds_others_back(target: &TargetState, ledger: &Ledger) -> bool {
         target.traits.goes_first || (target.address.is_none() && ledger.has_any_failure())
     }
@@ -210,7 +210,8 @@ impl Delivery {
             .unwrap_or_default()
     }
 
-    /// Closes the remaining targets if one that must accept SUCCESS first has failed to.
+    /// Closes the remaining targets if SUCCESS could not be delivered to a target that must accept
+    /// it first.
     pub fn close_held_back(&mut self, ledger: &Ledger) {
         let blockers = self
             .targets
@@ -254,8 +255,8 @@ impl Delivery {
         {
             match &target.address {
                 Some(_) if target.unresolved.is_some() => recipients.unresolved.push(index),
-                // Flags and tags may name one target. The second waits for the next attempt, and then finds the
-                // first one's record.
+                // Flags and tags may name the same target twice. The duplicate waits for the next
+                // attempt, which finds the record of the signal already sent.
                 Some(address)
                     if recipients
                         .resolved
@@ -276,7 +277,7 @@ impl Delivery {
     }
 
     /// Records a failed attempt, and returns the pause before the next. If the error is permanent
-    /// or the budget has run out, it closes the target and returns `None`.
+    /// or the budget has run out, closes the target and returns `None`.
     pub fn fail_attempt(
         &mut self,
         target: usize,

@@ -1,7 +1,7 @@
 //! What has been sent from this instance, by this process or an earlier one. Pure.
 //!
-//! It mirrors the state directory, and returns the changes that the store needs. What this process
-//! knows stays known even if the store cannot be written.
+//! `Ledger` mirrors the state directory, and returns the changes that the store needs. What this
+//! process knows stays known even if the store cannot be written.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +21,7 @@ pub struct Ledger {
     boot: Option<String>,
     /// This process has seen the instance in a warm pool, where one boot may have several launches.
     has_seen_pool: bool,
-    /// As the store was last read.
+    /// The records from the last reading of the store.
     stored: Vec<StoredSignal>,
     damaged: Vec<DamagedRecord>,
     /// What this process has written, which overrides `stored`. `None` is a record that it removed.
@@ -29,7 +29,7 @@ pub struct Ledger {
     /// The record to put back if the attempt that is under way turns out not to have arrived.
     replaced: BTreeMap<RecordKey, Option<Record>>,
     /// For each target, the unanswered attempt that most likely arrived. If the target later calls
-    /// a signal a duplicate, this is the status that it has.
+    /// a signal a duplicate, the target holds this attempt's status.
     maybe_arrived: BTreeMap<RecordKey, (Arrival, Status)>,
     /// The results that lifecycle hooks have accepted since `expect_new_requests` was last called.
     taken: BTreeMap<RecordKey, Status>,
@@ -63,7 +63,8 @@ impl Ledger {
         }
         self.stored = memory.signals.clone();
         self.damaged = memory.damaged.clone();
-        // Another process may have written what this one had removed, or a FAILURE over its SUCCESS.
+        // Another process may have rewritten a record that this process removed, or replaced this
+        // process's SUCCESS with a FAILURE.
         self.written.retain(|_, record| record.is_some());
         for signal in &memory.signals {
             let place = (signal.key.clone(), signal.kind);
@@ -147,8 +148,8 @@ impl Ledger {
         found.map(|(record, words)| (record.status, words))
     }
 
-    /// If a FAILURE may have arrived, returns a message that says so: no SUCCESS may follow it. It
-    /// looks at these keys, at all that this process has written, and at any ABANDON.
+    /// If a FAILURE may have arrived, returns a message that says so: no SUCCESS may follow it.
+    /// Checks the records of `keys`, every record that this process has written, and any ABANDON.
     pub fn final_failure<'a>(&self, keys: impl Iterator<Item = &'a RecordKey>) -> Option<String> {
         let ours = self.written.keys().map(|(key, _)| key.clone());
         let terminating = self
@@ -177,8 +178,8 @@ impl Ledger {
                 .any(|signal| is_failure_that_counts(&signal.record))
     }
 
-    /// If a record is damaged whose key `matters`, returns a message that names it. No SUCCESS may
-    /// be sent then.
+    /// If a damaged record has a key for which `matters` is true, returns a message that names the
+    /// record. No SUCCESS may be sent then.
     pub fn damaged_record(&self, matters: impl Fn(&RecordKey) -> bool) -> Option<String> {
         let damaged = self.damaged.iter().find(|record| matters(&record.key))?;
         Some(format!(
@@ -280,13 +281,14 @@ impl Ledger {
             ),
             Receipt::NotWaiting(_) => (sent, RecordOutcome::NotWaiting),
             Receipt::Terminating(_) => {
-                // The note of the attempt stays, and so FAILURE is final.
+                // The record of the attempt stays, and so FAILURE is final.
                 self.replaced.remove(key);
                 return (sent, Vec::new());
             }
         };
         let mut changes = Vec::new();
-        // A repeated signal that nothing waits for must not hide the one that counted.
+        // A repeated signal that nothing waits for must not overwrite the record of the signal that
+        // counted.
         let is_repeat = progress == RecordOutcome::NotWaiting
             && (self.find(key, RecordKind::Answer).is_some()
                 || self.damaged.iter().any(|record| record.key == *key));

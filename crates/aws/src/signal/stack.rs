@@ -26,7 +26,7 @@ pub enum AuthChoice {
     Instance,
 }
 
-/// What is absent comes from the instance's tags.
+/// The stack and resource to signal. Missing names come from the instance's tags.
 #[derive(Clone, Debug)]
 pub struct StackSpec {
     pub stack: Option<String>,

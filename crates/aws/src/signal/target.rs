@@ -47,7 +47,8 @@ impl TargetSpec {
         }
     }
 
-    /// What it takes to read its timeout. An instance that is meant to have no role gets none.
+    /// The permission needed to read the target's timeout. `None` for an instance that is meant to
+    /// have no role.
     pub fn deadline_permission(&self) -> Option<Permission> {
         match self {
             TargetSpec::Stack(stack) if stack.auth != AuthChoice::Instance => Some(
@@ -93,7 +94,7 @@ impl DeliverySpec {
         traits.map(adapt).collect()
     }
 
-    /// One of its targets, reached through `aws` unless the caller has its own settings.
+    /// Builds a target, reached through `aws` unless the caller has its own settings.
     pub fn target(&self, spec: &TargetSpec, aws: &Rc<Aws>) -> Target {
         let own = |caller: &Caller| Rc::new(Aws::new(caller.aws.clone()));
         Target::new(spec.clone(), self.caller.as_ref().map_or(aws.clone(), own))

@@ -24,7 +24,7 @@ const ADVISORY_GRACE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct CheckInfo {
     pub name: String,
-    /// It warns, and does not decide.
+    /// The check only warns, and does not affect the verdict.
     pub advisory: bool,
 }
 
@@ -319,7 +319,7 @@ impl Decision {
     }
 
     /// Returns `Ready` if every window has passed, and every deciding check was seen again after
-    /// the last of them did. Otherwise it adds the missing polls to the next polls.
+    /// the last window passed. Otherwise adds the missing polls to `next_polls`.
     fn ready(&self, next_polls: &mut NextPolls) -> Option<Verdict> {
         for (check, history) in self.deciding() {
             if history
@@ -347,7 +347,7 @@ impl Decision {
     }
 
     /// Returns a verdict if a check's time is up and a poll since then confirms that it is not
-    /// ready. Otherwise it adds the missing polls to the next polls.
+    /// ready. Otherwise adds the missing polls to `next_polls`.
     fn failed(&self, next_polls: &mut NextPolls) -> Option<Verdict> {
         let mut failed_since = None;
         for (check, history) in self.deciding() {
@@ -408,8 +408,8 @@ impl Decision {
         }
     }
 
-    /// Returns true if the last poll of the context began at `moment` or later. If not, it adds one
-    /// to the next polls.
+    /// Returns true if the last poll of the context began at `moment` or later. If not, requests a
+    /// poll of the context in `next_polls`.
     fn context_was_seen_since(&self, moment: Duration, next_polls: &mut NextPolls) -> bool {
         let was_seen = self
             .context

@@ -32,9 +32,9 @@ pub struct Window {
     /// When the check turned ready. A window that opened by the deadline may finish after it.
     pub opened: Duration,
     pub length: Duration,
-    /// A poll that begins at this time or later completes it.
+    /// A poll that begins at this time or later completes the window.
     pub ends: Duration,
-    /// When the poll that completed it began.
+    /// When the poll that completed the window began.
     pub completed: Option<Duration>,
 }
 
@@ -207,7 +207,7 @@ impl CheckHistory {
         window
     }
 
-    /// The check as a report shows it. One whose window is still running is pending.
+    /// The check as a report shows it. A check whose window is still running is pending.
     pub fn result(&self, now: Duration) -> Finding {
         let Some(mut finding) = self.finding().cloned() else {
             return Finding::unknown("no answer yet");

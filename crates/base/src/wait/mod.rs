@@ -1,6 +1,6 @@
-//! Waiting for checks: the pure decision, and the probes that feed it polls.
+//! Waiting for checks: the pure decision that turns polls into a verdict.
 //!
-//! These terms are used throughout the crate:
+//! These terms are used throughout the workspace:
 //!
 //! - A *poll* is one evaluation of one check. A *probe* makes polls, and each yields a `Finding`.
 //! - The *window* is the time for which a check must stay ready before it counts: `--stable-for`.

@@ -31,7 +31,7 @@ pub struct JoinFiles {
 }
 
 impl JoinFiles {
-    /// Touches nothing yet.
+    /// Does no I/O.
     pub fn new(spec: &JoinSpec) -> JoinFiles {
         JoinFiles {
             member_directory: spec.data_dir.join("member"),
@@ -48,10 +48,11 @@ impl JoinFiles {
         let has_entries = |path: &Path| Ok(fs::read_dir(path)?.next().is_some());
         let text = |path: &Path| read_text(path, MAX_FILE_BYTES);
         let directory = &self.member_directory;
-        // A volume that is mounted between these two reads must not leave an empty directory behind.
+        // A volume that is mounted between these two reads must not make the data directory seem
+        // empty.
         let pending_mount = with_path(directory, |path| Ok(pending_mount(path))).await?;
         self.has_data = if_present("read", directory, has_entries).await? == Some(true);
-        // With data, none of our own files may keep etcd from starting.
+        // If etcd has data, an unreadable file of `join` must not keep etcd from starting.
         let read = async |path| match if_present("read", path, text).await {
             Err(_) if self.has_data => Ok(None),
             result => result,
@@ -81,8 +82,8 @@ impl JoinFiles {
         })
     }
 
-    /// Replaces `join.json` atomically. Once there is data, which itself says whose it is, a failure
-    /// is only a warning.
+    /// Replaces `join.json` atomically. Once etcd has data, a failure is only a warning, because
+    /// the data names its owner.
     pub async fn write_record(&mut self, record: &JoinRecord) -> io::Result<()> {
         self.unsaved = None;
         match write(&self.record, versioned::encode(record) + "\n").await {

@@ -33,11 +33,11 @@ pub struct JoinDriver<'a> {
     files: JoinFiles,
     /// `None` in a dry run.
     status: Option<StatusFile>,
-    /// The write that saves this member's peers, by the last poll.
+    /// The write that saves this member's peers, as the last poll found them.
     own_answer: Option<StateChange>,
     began: Instant,
     deadline: Duration,
-    /// The instance by the record, once the metadata service has been given up on.
+    /// The instance id from the disk, used after giving up on the metadata service.
     assumed_instance: Option<String>,
 }
 
@@ -57,7 +57,8 @@ impl<'a> JoinDriver<'a> {
         }
     }
 
-    /// `show` is told what it waits for. Whether it returns or is cancelled, [`JoinDriver::finish`] follows.
+    /// Runs the machine, and calls `show` with what `join` is waiting for. Call
+    /// [`JoinDriver::finish`] afterwards, even if this future is cancelled.
     pub async fn run(&mut self, show: &mut dyn FnMut(&Finding)) {
         let _ = timeout(
             self.deadline + GRACE_PERIOD,

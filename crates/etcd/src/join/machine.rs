@@ -72,7 +72,7 @@ pub enum JoinEvent {
 enum State {
     Observing,
     Applying(JoinChange),
-    /// It polls once more, since a write whose reply was lost may have taken the lock.
+    /// Polling once more, since a write whose reply was lost may have taken the lock.
     Stopping {
         is_interrupted: bool,
     },
@@ -85,11 +85,12 @@ pub struct Join {
     planner: Planner,
     deadline: Duration,
     state: State,
-    /// This instance, from a write of the lock until the lock is known not to be its own.
+    /// This instance's id, while it may hold the lock: from a write of the lock until a reply or a
+    /// poll shows otherwise.
     possible_holder: Option<String>,
-    /// This instance, once it has asked for its learner to be added.
+    /// This instance's id, once it has asked for its learner to be added.
     adder: Option<String>,
-    /// What it waits for, or its result.
+    /// What `join` is waiting for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
     changes: Vec<String>,
@@ -167,7 +168,7 @@ impl Join {
         }
     }
 
-    /// What it waits for.
+    /// What `join` is waiting for.
     pub fn finding(&self) -> &Finding {
         &self.finding
     }

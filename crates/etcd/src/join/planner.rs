@@ -30,9 +30,9 @@ pub enum JoinChange {
     LetEtcdStart,
     DeleteEnvironment,
     WriteLock(LockWrite),
-    /// With the reason.
+    /// Removes the member. Holds the reason too.
     Remove(Member, &'static str),
-    /// With this member's peer URL.
+    /// Adds this instance as a learner. Holds its peer URL.
     AddLearner(String),
     Promote(u64),
 }
@@ -61,7 +61,7 @@ impl fmt::Display for JoinChange {
 
 /// What follows from one poll.
 pub enum JoinStep {
-    /// Whatever comes of it, a new poll follows.
+    /// A change to make. A new poll follows, whether or not the change succeeds.
     Apply(JoinChange),
     Wait(Finding),
     Finish(Finding),
@@ -74,7 +74,7 @@ pub struct Planner {
     writer: u32,
     pub claim: Claim,
     pub may_etcd_start: bool,
-    /// The member had voted before this process began.
+    /// Whether the member was a voter before this process began. `None` until that is known.
     is_restart: Option<bool>,
 }
 
@@ -148,7 +148,7 @@ impl Planner {
         }
     }
 
-    /// Whether the member had voted before, so that polls only tell what its peers know of it.
+    /// Whether the member was already a voter. Polls then only show what its peers know about it.
     pub fn is_restart(&self) -> bool {
         self.is_restart == Some(true)
     }
@@ -386,8 +386,8 @@ impl Inputs<'_> {
         )
     }
 
-    /// `None` once the lock has been granted to this process for all of the poll, or if this is a
-    /// repair that may go on under another member's lock.
+    /// The next step towards holding the lock. `None` if this process held the granted lock
+    /// throughout the poll, or if this is a repair that may go on under another member's lock.
     fn take_lock(&self, cluster: &ClusterHealth<'_>, is_repair: bool) -> Option<JoinStep> {
         let GroupStatus {
             instance, clock, ..
@@ -464,8 +464,8 @@ impl Inputs<'_> {
         ))
     }
 
-    /// etcd refuses to start with a list of members that is out of date, so until it has run, the
-    /// file follows the cluster.
+    /// etcd refuses to start with a list of members that is out of date, so the environment file is
+    /// kept in step with the cluster until etcd has run.
     fn start(&self, cluster: &ClusterHealth<'_>, member: &Member) -> Option<JoinStep> {
         if member.has_published() {
             return None;
@@ -478,7 +478,8 @@ impl Inputs<'_> {
         ))
     }
 
-    /// `None` once the file has this text, and etcd may start.
+    /// The next step towards starting etcd. `None` once the environment file holds `text` and etcd
+    /// may start.
     fn configure(&self, text: String) -> Option<JoinStep> {
         let is_written = self.disk.environment.as_ref() == Some(&text);
         let record = self.record(text);
@@ -498,13 +499,15 @@ impl Inputs<'_> {
     }
 }
 
-/// The lock, if `join` on this instance holds it. A lock of this host's member is not ours to free.
+/// The lock, if `join` on this instance holds it. `join` must not free a lock that this host's
+/// member holds.
 pub fn own_lock(seen: &GroupStatus) -> Option<&HeldLock> {
     let lock = seen.lock.as_ref().ok()?.as_ref();
     lock.filter(|lock| is_held_by_join(lock, &seen.instance))
 }
 
-/// Waits for others, who may need the lock to get out of the way.
+/// Frees this instance's lock, and then waits. The instances that `join` waits for may need the
+/// lock.
 fn without_lock(seen: &GroupStatus, finding: Finding) -> JoinStep {
     match own_lock(seen) {
         Some(lock) => JoinStep::Apply(JoinChange::WriteLock(LockWrite::delete(lock))),

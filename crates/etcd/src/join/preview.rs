@@ -15,8 +15,8 @@ use crate::view::{DiskState, GroupStatus};
 const MAX_PREVIEW_STEPS: usize = 100;
 
 impl Planner {
-    /// `--dry-run`: the steps that would follow from one poll, if each of them succeeded. It is
-    /// ready if etcd would be allowed to start.
+    /// `--dry-run`: the steps that would follow from one poll, if each of them succeeded. The
+    /// finding is ready if etcd would be allowed to start.
     pub fn preview(&mut self, mut seen: GroupStatus, mut disk: DiskState) -> Finding {
         let mut lines = Vec::new();
         let mut finding = Finding::unknown("the steps do not end");
