@@ -103,7 +103,7 @@ impl CheckKind {
     }
 
     /// Whether it is a script's own result.
-    pub fn is_handed_over(&self) -> bool {
+    pub fn has_script_result(&self) -> bool {
         matches!(self, CheckKind::Script(_) | CheckKind::ExitCode(_))
     }
 

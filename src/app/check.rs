@@ -16,19 +16,19 @@ use crate::check::{self, ProbeContext};
 use crate::cli::native::CommandLine;
 use crate::config::Plan;
 
-pub async fn main(request: &CommandLine) -> u8 {
+pub async fn main(command_line: &CommandLine) -> u8 {
     // Until the signal handlers are in place, SIGTERM ends a read that hangs.
-    let loaded = Loaded::first(request).await;
+    let loaded = Loaded::first(command_line).await;
     let mut interrupt = Interrupt::listen();
-    let mut plan = match loaded.plan(request) {
+    let mut plan = match loaded.plan(command_line) {
         Ok(plan) => plan,
-        Err(errors) => return exit::with_errors(request, &errors),
+        Err(errors) => return exit::with_errors(command_line, &errors),
     };
     // Programs read the other formats, and a check that they have not asked for would alarm them.
-    if request.format == Format::Text {
+    if command_line.format == Format::Text {
         plan.checks.extend(plan.unasked.clone());
     }
-    log::start_for_wait(request.verbose, plan.timing.timeout);
+    log::start_for_wait(command_line.verbose, plan.timing.timeout);
     let clock = Clock::start();
     let mut decision = Decision::new(
         plan.timing,
@@ -47,7 +47,7 @@ pub async fn main(request: &CommandLine) -> u8 {
     });
     let (verdict, cut_short) = match ending {
         Some(Ending::Verdict(verdict)) => (verdict, None),
-        Some(Ending::UsageError) => return exit::with_errors(request, &usage_error(&checks)),
+        Some(Ending::UsageError) => return exit::with_errors(command_line, &usage_error(&checks)),
         Some(Ending::Stopping) => (Verdict::Unknown, Some(STOPPING)),
         None => (Verdict::Unknown, Some(INTERRUPTED)),
     };
@@ -66,7 +66,7 @@ pub async fn main(request: &CommandLine) -> u8 {
         signals: Vec::new(),
         warnings,
     };
-    exit::with_report(request, &report, exit::code_of(&report))
+    exit::with_report(command_line, &report, exit::code_of(&report))
 }
 
 async fn wait(plan: &Plan, decision: &mut Decision, clock: Clock) -> Ending {

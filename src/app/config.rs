@@ -7,21 +7,21 @@ use super::loaded::Loaded;
 use super::{console, exit};
 use crate::cli::native::CommandLine;
 
-pub async fn main(request: &CommandLine) -> u8 {
-    let loaded = Loaded::first(request).await;
+pub async fn main(command_line: &CommandLine) -> u8 {
+    let loaded = Loaded::first(command_line).await;
     loaded
         .warnings
         .iter()
         .for_each(|warning| console::complain(&format!("warning: {}", printable(warning))));
-    if let Err(errors) = loaded.plan(request) {
-        return exit::with_errors(request, &errors);
+    if let Err(errors) = loaded.plan(command_line) {
+        return exit::with_errors(command_line, &errors);
     }
-    let (settings, _) = loaded.settings(request);
-    match request.format {
-        Format::Text => exit::with_text(request, &settings.as_toml(), exit::YES),
-        Format::Json => exit::with_text(request, &settings.as_json(), exit::YES),
+    let (settings, _) = loaded.settings(command_line);
+    match command_line.format {
+        Format::Text => exit::with_text(command_line, &settings.as_toml(), exit::YES),
+        Format::Json => exit::with_text(command_line, &settings.as_json(), exit::YES),
         Format::Nagios | Format::Prometheus => {
-            exit::with_errors(request, &["`config` prints text or json"])
+            exit::with_errors(command_line, &["`config` prints text or json"])
         }
     }
 }

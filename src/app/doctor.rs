@@ -14,19 +14,19 @@ use crate::config::Plan;
 use crate::diagnose;
 use crate::report::{diagnoses_as_report, diagnoses_as_text, render_with};
 
-pub async fn main(request: &CommandLine) -> u8 {
+pub async fn main(command_line: &CommandLine) -> u8 {
     let began = Instant::now();
-    log::start_at(LevelFilter::ERROR, request.verbose);
-    if let Some(file) = &request.template {
-        return match template::examine(request, file) {
-            Ok(diagnoses) => finish(request, &diagnoses, Needs::default(), began, true),
-            Err(errors) => exit::with_errors(request, &errors),
+    log::start_at(LevelFilter::ERROR, command_line.verbose);
+    if let Some(file) = &command_line.template {
+        return match template::examine(command_line, file) {
+            Ok(diagnoses) => finish(command_line, &diagnoses, Needs::default(), began, true),
+            Err(errors) => exit::with_errors(command_line, &errors),
         };
     }
     // Until the signal handlers are in place, SIGTERM ends a read that hangs.
-    let loaded = Loaded::first(request).await;
+    let loaded = Loaded::first(command_line).await;
     let mut interrupt = Interrupt::listen();
-    let plan = loaded.plan(request);
+    let plan = loaded.plan(command_line);
     let mut diagnoses = configuration(&loaded, &plan);
     let mut policy = None;
     if let Ok(plan) = &plan {
@@ -40,7 +40,7 @@ pub async fn main(request: &CommandLine) -> u8 {
     }
     let role = plan.as_ref().map(diagnose::etcd_role).unwrap_or_default();
     finish(
-        request,
+        command_line,
         &diagnoses,
         Needs { policy, role },
         began,
@@ -58,7 +58,7 @@ struct Needs {
 }
 
 fn finish(
-    request: &CommandLine,
+    command_line: &CommandLine,
     diagnoses: &[Diagnosis],
     Needs { policy, role }: Needs,
     began: Instant,
@@ -70,17 +70,17 @@ fn finish(
     } else {
         exit::USAGE
     };
-    match request.format {
+    match command_line.format {
         Format::Text => {
             let policy = policy.map(|policy| policy.map(|policy| format!("{policy:#}")));
             exit::with_text(
-                request,
-                &diagnoses_as_text(diagnoses, policy, &role, exit::style(request)),
+                command_line,
+                &diagnoses_as_text(diagnoses, policy, &role, exit::style(command_line)),
                 code,
             )
         }
         Format::Json => exit::with_text(
-            request,
+            command_line,
             &render_with(
                 &report,
                 [
@@ -90,7 +90,7 @@ fn finish(
             ),
             code,
         ),
-        Format::Nagios | Format::Prometheus => exit::with_report(request, &report, code),
+        Format::Nagios | Format::Prometheus => exit::with_report(command_line, &report, code),
     }
 }
 

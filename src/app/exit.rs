@@ -40,8 +40,8 @@ pub fn code_of(report: &Report) -> u8 {
     }
 }
 
-pub fn style(request: &CommandLine) -> Style {
-    if request.output.is_some() {
+pub fn style(command_line: &CommandLine) -> Style {
+    if command_line.output.is_some() {
         Style::default()
     } else {
         console::stdout_style()
@@ -49,9 +49,9 @@ pub fn style(request: &CommandLine) -> Style {
 }
 
 /// Writes the report in the format that was asked for. `code` is the exit code in all formats but Nagios's.
-pub fn with_report(request: &CommandLine, report: &Report, code: u8) -> u8 {
+pub fn with_report(command_line: &CommandLine, report: &Report, code: u8) -> u8 {
     let headline = if matches!(
-        request.verb,
+        command_line.verb,
         Verb::Gate | Verb::Lock | Verb::Unlock | Verb::Leave
     ) {
         Headline::MayGo
@@ -60,15 +60,15 @@ pub fn with_report(request: &CommandLine, report: &Report, code: u8) -> u8 {
     };
     let text = report::render(
         report,
-        request.format,
+        command_line.format,
         headline,
-        style(request),
+        style(command_line),
         SystemTime::now(),
     );
     with_text(
-        request,
+        command_line,
         &text,
-        if request.format == Format::Nagios {
+        if command_line.format == Format::Nagios {
             nagios_code(report)
         } else {
             code
@@ -77,19 +77,19 @@ pub fn with_report(request: &CommandLine, report: &Report, code: u8) -> u8 {
 }
 
 /// Tries whether `--output` can be written, for a command that must not act without its report.
-pub fn try_output(request: &CommandLine) -> Result<(), u8> {
-    if request.output.is_none() {
+pub fn try_output(command_line: &CommandLine) -> Result<(), u8> {
+    if command_line.output.is_none() {
         return Ok(());
     }
-    match with_text(request, "", YES) {
+    match with_text(command_line, "", YES) {
         YES => Ok(()),
         code => Err(code),
     }
 }
 
 /// Writes the text to stdout or to `--output`. Returns `code`, unless the file cannot be written.
-pub fn with_text(request: &CommandLine, text: &str, code: u8) -> u8 {
-    let Some(path) = &request.output else {
+pub fn with_text(command_line: &CommandLine, text: &str, code: u8) -> u8 {
+    let Some(path) = &command_line.output else {
         console::print(text);
         return code;
     };
@@ -104,19 +104,19 @@ pub fn with_text(request: &CommandLine, text: &str, code: u8) -> u8 {
         describe(&error)
     ));
     // `run` keeps its code, since the signal's outcome matters more than a lost report.
-    match request.format {
-        _ if matches!(request.verb, Verb::Run | Verb::Leave) => code,
+    match command_line.format {
+        _ if matches!(command_line.verb, Verb::Run | Verb::Leave) => code,
         Format::Nagios => NAGIOS_UNKNOWN,
         _ => USAGE,
     }
 }
 
 /// Bad flags or configuration. Monitoring gets a report too, since it would otherwise go on showing the last one.
-pub fn with_errors(request: &CommandLine, errors: &[impl ToString]) -> u8 {
+pub fn with_errors(command_line: &CommandLine, errors: &[impl ToString]) -> u8 {
     errors
         .iter()
         .for_each(|error| console::error(&error.to_string()));
-    if request.output.is_none() && matches!(request.format, Format::Text | Format::Json) {
+    if command_line.output.is_none() && matches!(command_line.format, Format::Text | Format::Json) {
         return USAGE;
     }
     let finding = Finding::unknown(errors.first().map(ToString::to_string).unwrap_or_default());
@@ -133,5 +133,5 @@ pub fn with_errors(request: &CommandLine, errors: &[impl ToString]) -> u8 {
         signals: vec![],
         warnings: vec![],
     };
-    with_report(request, &report, USAGE)
+    with_report(command_line, &report, USAGE)
 }

@@ -10,9 +10,9 @@ use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::CommandLine;
 
-pub async fn main(request: &CommandLine) -> u8 {
+pub async fn main(command_line: &CommandLine) -> u8 {
     let mut interrupt = Interrupt::listen();
-    let (plan, mut warnings) = match load_plan(request, &mut interrupt).await {
+    let (plan, mut warnings) = match load_plan(command_line, &mut interrupt).await {
         Ok(loaded) => loaded,
         Err(code) => return code,
     };
@@ -23,7 +23,7 @@ pub async fn main(request: &CommandLine) -> u8 {
     spec.data_dir = std::path::absolute(&spec.data_dir).unwrap_or(spec.data_dir);
     let aws = aws_for(&plan);
     let timeout = plan.timing.timeout;
-    log::start_for_wait(request.verbose, timeout);
+    log::start_for_wait(command_line.verbose, timeout);
 
     let mut check_log = CheckLog::new(timeout);
     let mut driver = JoinDriver::new(&spec, &lock.etcd, &aws, timeout);
@@ -42,5 +42,5 @@ pub async fn main(request: &CommandLine) -> u8 {
         checks: reports([("join", &finding)]),
         ..check_log.report(verdict, warnings)
     };
-    exit::with_report(request, &report, exit::code_of(&report))
+    exit::with_report(command_line, &report, exit::code_of(&report))
 }

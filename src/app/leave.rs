@@ -12,16 +12,16 @@ use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::CommandLine;
 
-pub async fn main(request: &CommandLine) -> u8 {
+pub async fn main(command_line: &CommandLine) -> u8 {
     let mut interrupt = Interrupt::listen();
-    let (plan, warnings) = match load_plan(request, &mut interrupt).await {
+    let (plan, warnings) = match load_plan(command_line, &mut interrupt).await {
         Ok(loaded) => loaded,
         Err(code) => return code,
     };
     let Some(spec) = &plan.leave else {
         return exit::USAGE;
     };
-    log::start_at(LevelFilter::INFO, request.verbose);
+    log::start_at(LevelFilter::INFO, command_line.verbose);
     warnings.iter().for_each(|w| tracing::warn!("{w}"));
     let mut check_log = CheckLog::new(plan.timing.timeout);
     let show = &mut |checks: &[CheckReport]| check_log.show(checks);
@@ -31,7 +31,7 @@ pub async fn main(request: &CommandLine) -> u8 {
         Some(Ok(report)) => report,
         Some(Err(error)) => {
             let cause = format!("leave hears of a termination from the metadata service: {error}");
-            return exit::with_errors(request, &[cause]);
+            return exit::with_errors(command_line, &[cause]);
         }
         None => {
             let mut warnings = vec![INTERRUPTED.to_owned()];
@@ -41,5 +41,5 @@ pub async fn main(request: &CommandLine) -> u8 {
             check_log.report(Verdict::Unknown, warnings)
         }
     };
-    exit::with_report(request, &report, exit::code_of(&report))
+    exit::with_report(command_line, &report, exit::code_of(&report))
 }

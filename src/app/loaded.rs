@@ -25,11 +25,11 @@ pub struct Loaded {
 impl Loaded {
     /// Reads the files. A pipe can be read only once, so its text is taken from the `earlier`
     /// reading.
-    pub fn read(request: &CommandLine, earlier: Option<&Loaded>) -> Loaded {
-        let search = if request.config.is_empty() {
+    pub fn read(command_line: &CommandLine, earlier: Option<&Loaded>) -> Loaded {
+        let search = if command_line.config.is_empty() {
             Search::standard()
         } else {
-            Search::given(&request.config)
+            Search::given(&command_line.config)
         };
         let read = |path: &Path| {
             let is_pipe = path.metadata().is_ok_and(|metadata| !metadata.is_file());
@@ -58,7 +58,7 @@ impl Loaded {
         };
         let is_missing = |path: &&PathBuf| matches!(path.try_exists(), Ok(false));
         Loaded {
-            missing: request.config.iter().find(is_missing).cloned(),
+            missing: command_line.config.iter().find(is_missing).cloned(),
             files: search
                 .files
                 .iter()
@@ -71,25 +71,25 @@ impl Loaded {
 
     /// Reads the files on a thread and under a time limit, since they may be on a mount that hangs.
     pub async fn read_in_time(
-        request: &CommandLine,
+        command_line: &CommandLine,
         earlier: Option<Loaded>,
     ) -> io::Result<Loaded> {
-        let request = request.clone();
+        let command_line = command_line.clone();
         // The path is only a label, which keeps a second read from starting while one hangs.
         blocking::with_path(Path::new("the configuration"), move |_| {
-            Ok(Loaded::read(&request, earlier.as_ref()))
+            Ok(Loaded::read(&command_line, earlier.as_ref()))
         })
         .await
     }
 
     /// A command's first reading. One that times out counts as a file that does not load.
-    pub async fn first(request: &CommandLine) -> Loaded {
-        let loaded = Loaded::read_in_time(request, None).await;
-        loaded.unwrap_or_else(|error| Loaded::unreadable(request, &describe(&error)))
+    pub async fn first(command_line: &CommandLine) -> Loaded {
+        let loaded = Loaded::read_in_time(command_line, None).await;
+        loaded.unwrap_or_else(|error| Loaded::unreadable(command_line, &describe(&error)))
     }
 
-    fn unreadable(request: &CommandLine, cause: &str) -> Loaded {
-        let path = request
+    fn unreadable(command_line: &CommandLine, cause: &str) -> Loaded {
+        let path = command_line
             .config
             .first()
             .map_or(Path::new("/etc/cfn-ready"), |path| path);
@@ -105,8 +105,8 @@ impl Loaded {
     }
 
     /// The merged settings. With errors, they hold only what could be rescued.
-    pub fn settings(&self, request: &CommandLine) -> (Settings, Vec<ConfigError>) {
-        let (settings, errors) = config::merge(&variable, &self.files, &request.flags);
+    pub fn settings(&self, command_line: &CommandLine) -> (Settings, Vec<ConfigError>) {
+        let (settings, errors) = config::merge(&variable, &self.files, &command_line.flags);
         let Some(missing) = &self.missing else {
             return (settings, errors);
         };
@@ -114,10 +114,10 @@ impl Loaded {
         (settings, vec![Source::Flag("config").error(cause)])
     }
 
-    pub fn plan(&self, request: &CommandLine) -> Result<Plan, Vec<ConfigError>> {
-        match self.settings(request) {
+    pub fn plan(&self, command_line: &CommandLine) -> Result<Plan, Vec<ConfigError>> {
+        match self.settings(command_line) {
             (settings, errors) if errors.is_empty() => {
-                Plan::new(&settings, request.verb.purpose()).map_err(|error| vec![error])
+                Plan::new(&settings, command_line.verb.purpose()).map_err(|error| vec![error])
             }
             (_, errors) => Err(errors),
         }
@@ -127,16 +127,16 @@ impl Loaded {
 /// How `lock`, `unlock`, `leave` and `join` begin. Returns the plan and the warnings about the
 /// files. The error is the exit code, and its cause has been printed.
 pub async fn load_plan(
-    request: &CommandLine,
+    command_line: &CommandLine,
     interrupt: &mut Interrupt,
 ) -> Result<(Plan, Vec<String>), u8> {
-    let Some(loaded) = interrupt.or(Loaded::first(request)).await else {
+    let Some(loaded) = interrupt.or(Loaded::first(command_line)).await else {
         console::error(INTERRUPTED);
         return Err(exit::UNKNOWN);
     };
-    match loaded.plan(request) {
+    match loaded.plan(command_line) {
         Ok(plan) => Ok((plan, loaded.warnings)),
-        Err(errors) => Err(exit::with_errors(request, &errors)),
+        Err(errors) => Err(exit::with_errors(command_line, &errors)),
     }
 }
 
@@ -156,8 +156,8 @@ pub const NO_CHECKS: &str = "no check is configured that decides, so nothing is 
                              another check, or write /etc/cfn-ready/config.toml";
 
 impl Loaded {
-    pub fn run_config(&self, request: &CommandLine) -> RunConfig {
-        let errors = match self.plan(request) {
+    pub fn run_config(&self, command_line: &CommandLine) -> RunConfig {
+        let errors = match self.plan(command_line) {
             Ok(plan) if plan.decides() => return RunConfig::Usable(plan),
             Ok(_) => return RunConfig::Empty(vec![NO_CHECKS.into()]),
             Err(errors) => errors,
@@ -170,7 +170,7 @@ impl Loaded {
             return RunConfig::Invalid(messages);
         }
         RunConfig::Broken {
-            plan: Plan::failing(&self.settings(request).0, messages.join("; ")),
+            plan: Plan::failing(&self.settings(command_line).0, messages.join("; ")),
             errors: messages,
         }
     }

@@ -24,21 +24,21 @@ use super::loaded::{aws_for, load_plan};
 use super::{exit, log};
 use crate::cli::native::{CommandLine, Verb};
 
-pub async fn main(request: &CommandLine) -> u8 {
+pub async fn main(command_line: &CommandLine) -> u8 {
     let mut interrupt = Interrupt::listen();
-    let (plan, mut warnings) = match load_plan(request, &mut interrupt).await {
+    let (plan, mut warnings) = match load_plan(command_line, &mut interrupt).await {
         Ok(loaded) => loaded,
         Err(code) => return code,
     };
     let Some(spec) = &plan.lock else {
         let cause =
             "the lock needs --etcd, or `endpoints` in [etcd]; ETCDCTL_ENDPOINTS is not read";
-        return exit::with_errors(request, &[cause]);
+        return exit::with_errors(command_line, &[cause]);
     };
-    if let Err(code) = exit::try_output(request) {
+    if let Err(code) = exit::try_output(command_line) {
         return code;
     }
-    log::start_for_wait(request.verbose, plan.timing.timeout);
+    log::start_for_wait(command_line.verbose, plan.timing.timeout);
     let mut state = LockCommand {
         spec,
         timing: plan.timing,
@@ -48,15 +48,15 @@ pub async fn main(request: &CommandLine) -> u8 {
         warnings: Vec::new(),
     };
     let work = async {
-        match request.verb {
+        match command_line.verb {
             Verb::Unlock if spec.is_forced => state.unlock(UnlockReason::Forced).await,
             Verb::Unlock => state.unlock(UnlockReason::Requested).await,
-            _ => state.lock(request).await,
+            _ => state.lock(command_line).await,
         }
     };
     let verdict = match interrupt.or(work).await {
         Some(Ok(verdict)) => verdict,
-        Some(Err(error)) => return exit::with_errors(request, &[error]),
+        Some(Err(error)) => return exit::with_errors(command_line, &[error]),
         None => {
             warnings.push(format!("{INTERRUPTED}; a lock that was granted stays held"));
             Verdict::Unknown
@@ -71,10 +71,10 @@ pub async fn main(request: &CommandLine) -> u8 {
     for check in &mut report.checks {
         check.advisory = verdict == Verdict::Ready && !check.finding.is_ready();
     }
-    let code = exit::with_report(request, &report, exit::code_of(&report));
+    let code = exit::with_report(command_line, &report, exit::code_of(&report));
     if code != exit::code_of(&report)
-        && request.output.is_some()
-        && request.format != Format::Nagios
+        && command_line.output.is_some()
+        && command_line.format != Format::Nagios
     {
         // The report is lost, and with it the word on whether the lock is held.
         for check in report.checks.iter().filter(|check| check.name == "lock") {
@@ -119,9 +119,12 @@ impl LockCommand<'_> {
         self.decide(&mut release).await
     }
 
-    async fn lock(&mut self, request: &CommandLine) -> Result<Verdict, LockUsageError> {
+    async fn lock(&mut self, command_line: &CommandLine) -> Result<Verdict, LockUsageError> {
         // Anyone who can read the key sees the reason, and a command's arguments may be secret.
-        let program = request.command.first().map(|word| word.to_string_lossy());
+        let program = command_line
+            .command
+            .first()
+            .map(|word| word.to_string_lossy());
         let reason = self.spec.reason.clone().unwrap_or(match &program {
             Some(program) => format!("it runs {program}"),
             None => "it is about to stop".into(),
@@ -135,8 +138,9 @@ impl LockCommand<'_> {
         else {
             return decided;
         };
-        let keeps_stdout_clear = request.format != Format::Text && request.output.is_none();
-        if let Err(end) = self.run(&request.command, keeps_stdout_clear).await {
+        let keeps_stdout_clear =
+            command_line.format != Format::Text && command_line.output.is_none();
+        if let Err(end) = self.run(&command_line.command, keeps_stdout_clear).await {
             let failed = Finding::broken(format!("{program} {end}"));
             let mut held = Finding::pending("the lock stays held, so that no other member stops")
                 .then_run("cfn-ready unlock  # once this member is repaired");
@@ -150,7 +154,7 @@ impl LockCommand<'_> {
                 .show(&reports([("command", &failed), ("lock", &held)]));
             return Ok(Verdict::NotReady);
         }
-        let words: Vec<_> = request
+        let words: Vec<_> = command_line
             .command
             .iter()
             .filter_map(|word| word.to_str())

@@ -26,12 +26,12 @@ pub(super) enum Stop {
     UsageError(Vec<String>),
 }
 
-pub async fn main(request: &CommandLine) -> u8 {
-    log::start_at(LevelFilter::INFO, request.verbose);
+pub async fn main(command_line: &CommandLine) -> u8 {
+    log::start_at(LevelFilter::INFO, command_line.verbose);
     let supervision = Supervision::resume().await;
-    let code = match wait_and_signal(request, supervision.clone()).await {
-        Ok((report, code)) => exit::with_report(request, &report, code),
-        Err(Stop::UsageError(errors)) => exit::with_errors(request, &errors),
+    let code = match wait_and_signal(command_line, supervision.clone()).await {
+        Ok((report, code)) => exit::with_report(command_line, &report, code),
+        Err(Stop::UsageError(errors)) => exit::with_errors(command_line, &errors),
         Err(Stop::Interrupted) => {
             console::error(INTERRUPTED);
             exit::UNKNOWN
@@ -53,15 +53,15 @@ pub async fn main(request: &CommandLine) -> u8 {
 
 /// All of `run` but printing the report. Also returns the exit code.
 pub(super) async fn wait_and_signal(
-    request: &CommandLine,
+    command_line: &CommandLine,
     supervision: Supervision,
 ) -> Result<(Report, u8), Stop> {
     let mut interrupt = Interrupt::listen();
     let loaded = interrupt
-        .or(Loaded::first(request))
+        .or(Loaded::first(command_line))
         .await
         .ok_or(Stop::Interrupted)?;
-    let (plan, is_broken) = match loaded.run_config(request) {
+    let (plan, is_broken) = match loaded.run_config(command_line) {
         RunConfig::Usable(plan) => (plan, false),
         RunConfig::Broken { plan, errors } if !plan.delivery.targets.is_empty() => {
             errors.iter().for_each(|error| console::error(error));
@@ -74,7 +74,7 @@ pub(super) async fn wait_and_signal(
         }
     };
     let files = Rc::new(Files {
-        request: request.clone(),
+        command_line: command_line.clone(),
         last: RefCell::new(loaded),
     });
     let watched = files.clone();
@@ -89,9 +89,16 @@ pub(super) async fn wait_and_signal(
         mut report,
         is_config_broken,
         ..
-    } = match request.flags.script() {
+    } = match command_line.flags.script() {
         Some(script) if !is_broken => {
-            drive_beside(script, request, &supervision, &mut driver, &mut interrupt).await
+            drive_beside(
+                script,
+                command_line,
+                &supervision,
+                &mut driver,
+                &mut interrupt,
+            )
+            .await
         }
         _ => drive(&mut driver, &mut interrupt).await,
     };
@@ -128,7 +135,7 @@ pub(super) async fn wait_and_signal(
 /// Drives the machine while the command after `--` runs.
 async fn drive_beside(
     script: &ScriptSpec,
-    request: &CommandLine,
+    command_line: &CommandLine,
     supervision: &Supervision,
     driver: &mut Driver,
     interrupt: &mut Interrupt,
@@ -158,7 +165,7 @@ async fn drive_beside(
         }
         summary
     };
-    let is_stdout_parsed = request.format != Format::Text && request.output.is_none();
+    let is_stdout_parsed = command_line.format != Format::Text && command_line.output.is_none();
     script.run_beside(is_stdout_parsed, work).await
 }
 
@@ -184,7 +191,7 @@ async fn drive(driver: &mut Driver, interrupt: &mut Interrupt) -> Summary {
 
 /// The configuration files, and their last reading.
 struct Files {
-    request: CommandLine,
+    command_line: CommandLine,
     last: RefCell<Loaded>,
 }
 
@@ -192,18 +199,18 @@ impl Files {
     /// `None` if the files have not changed, or cannot be read in time.
     async fn reload(self: Rc<Self>) -> Option<Reloaded> {
         let earlier = self.last.borrow().clone();
-        let loaded = Loaded::read_in_time(&self.request, Some(earlier))
+        let loaded = Loaded::read_in_time(&self.command_line, Some(earlier))
             .await
             .ok()?;
         if self.last.replace(loaded.clone()).files == loaded.files {
             return None;
         }
-        let (plan, is_broken) = match loaded.run_config(&self.request) {
+        let (plan, is_broken) = match loaded.run_config(&self.command_line) {
             RunConfig::Usable(plan) => (plan, false),
             RunConfig::Empty(causes) => return Some(Reloaded::Empty(causes.join("; "))),
             RunConfig::Broken { plan, .. } => (plan, true),
             RunConfig::Invalid(errors) => (
-                Plan::failing(&loaded.settings(&self.request).0, errors.join("; ")),
+                Plan::failing(&loaded.settings(&self.command_line).0, errors.join("; ")),
                 true,
             ),
         };

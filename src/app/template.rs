@@ -22,10 +22,10 @@ const READ_LIMIT: Duration = Duration::from_secs(600);
 
 /// The findings about the template. An error lists what is wrong with the command line.
 pub fn examine(
-    request: &CommandLine,
+    command_line: &CommandLine,
     template: &TemplateRequest,
 ) -> Result<Vec<Diagnosis>, Vec<String>> {
-    let image = image(request, template)?;
+    let image = image(command_line, template)?;
     let is_stdin = template.path == Path::new("-");
     let name = if is_stdin {
         "<stdin>".into()
@@ -87,12 +87,12 @@ fn parse(bytes: &[u8]) -> Result<Document, YamlError> {
 }
 
 /// This host's own configuration has nothing to do with the template, so only `--config` is read.
-fn image(request: &CommandLine, template: &TemplateRequest) -> Result<Image, Vec<String>> {
-    let has_files = !request.config.is_empty();
+fn image(command_line: &CommandLine, template: &TemplateRequest) -> Result<Image, Vec<String>> {
+    let has_files = !command_line.config.is_empty();
     let image = Image {
-        flags: request.flags.clone(),
+        flags: command_line.flags.clone(),
         files: if has_files {
-            Loaded::read(request, None).files
+            Loaded::read(command_line, None).files
         } else {
             Vec::new()
         },

@@ -15,7 +15,7 @@ const LAST_POLL_LIMIT: Duration = Duration::from_secs(3);
 
 /// Notes a failure that came just before a reboot, after which cloud-init's result is clean again.
 pub(super) async fn poll_once_more(driver: &Driver) {
-    if let Some(mut probe) = driver.remembering_probe() {
+    if let Some(mut probe) = driver.cloud_init_probe() {
         let _ = timeout(LAST_POLL_LIMIT, probe.poll()).await;
     }
 }
@@ -23,7 +23,7 @@ pub(super) async fn poll_once_more(driver: &Driver) {
 /// A failure in a boot after the SUCCESS bears on no signal, and must not fail every later boot.
 /// A target that may ask again has no lasting record, and shows such a boot by no longer waiting.
 pub(super) async fn forget_late_failure(driver: &Driver, report: &Report) {
-    let Some(probe) = driver.remembering_probe() else {
+    let Some(probe) = driver.cloud_init_probe() else {
         return;
     };
     let is_idle =

@@ -72,7 +72,7 @@ impl<'a> Index<'a> {
             index.by_name.insert(&check.name, position);
             let same_subject = index.by_subject.entry(subject(&check.name)).or_default();
             same_subject.push(position);
-            if check.spec.is_handed_over() {
+            if check.spec.has_script_result() {
                 index.handed_over.insert(position);
             }
         }

@@ -28,7 +28,7 @@ pub fn of_node(settings: &Settings, purpose: Purpose) -> Result<Vec<CheckSpec>, 
         CheckKind::Unit(UnitSpec {
             subject,
             ignored,
-            is_handed_over: settings.has_handed_over_result(),
+            has_script_result: settings.has_handed_over_result(),
         })
     };
 

@@ -36,7 +36,7 @@ pub(super) fn checks(
     let cloud_init = requirement.map(|requirement| {
         let spec = CloudInitSpec {
             requirement,
-            is_handed_over: settings.has_handed_over_result(),
+            has_script_result: settings.has_handed_over_result(),
             memory,
         };
         CheckSpec::deciding(NAME, CheckKind::CloudInit(spec))
@@ -74,7 +74,7 @@ pub fn warm_pool_check(checks: &[CheckSpec], timing: Timing) -> Option<CheckSpec
         requirement: Requirement::End {
             give_up_at: *STARTED + timing.timeout * 9 / 10,
         },
-        is_handed_over: false,
+        has_script_result: false,
         memory: None,
     };
     (!checks.iter().any(judges))

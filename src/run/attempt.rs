@@ -159,7 +159,7 @@ impl Machine {
         self.follow_earlier_failure();
         self.wait.delivery.close_already_sent(&self.records.ledger);
         if self.recipients(status) != recipients
-            || self.current.as_ref().map(CurrentVerdict::status) != Some(status)
+            || self.current_verdict.as_ref().map(CurrentVerdict::status) != Some(status)
         {
             // Another agent has signalled in the meantime.
             self.back_off(Duration::ZERO);
@@ -200,7 +200,7 @@ impl Machine {
             Status::Success => match self
                 .records
                 .ledger
-                .damaged_record(|key| self.bears_on_success(key))
+                .damaged_record(|key| self.failure_forbids_success(key))
             {
                 Some(damage) => (Outcome::Withheld, damage),
                 None => return false,
@@ -213,7 +213,10 @@ impl Machine {
 
     /// Whether every check that is not ready waits for nothing but another member's lock.
     fn waits_only_for_lock(&self) -> bool {
-        let checks = self.current.iter().flat_map(|current| &current.checks);
+        let checks = self
+            .current_verdict
+            .iter()
+            .flat_map(|current| &current.checks);
         let mut awaited = checks
             .filter(|check| !check.advisory && !check.finding.is_ready())
             .peekable();
@@ -228,7 +231,7 @@ impl Machine {
     }
 
     /// Whether a FAILURE under this key would forbid SUCCESS. Any FAILURE forbids a hook's CONTINUE.
-    fn bears_on_success(&self, key: &RecordKey) -> bool {
+    fn failure_forbids_success(&self, key: &RecordKey) -> bool {
         let delivery = &self.wait.delivery;
         delivery.keys().any(|own| own == key)
             || delivery.open().any(|(_, traits)| traits.goes_first)
@@ -395,13 +398,13 @@ impl Machine {
             return None;
         };
         *replies_due = replies_due.saturating_sub(1);
-        Some(self.current.as_ref()?.status())
+        Some(self.current_verdict.as_ref()?.status())
     }
 
     /// Every reply of the attempt is in.
     pub(super) fn finish_sending(&mut self) -> bool {
         if let Some(reason) = self.records.ledger.final_failure(std::iter::empty()) {
-            self.fail_for_good("record", reason);
+            self.set_final_failure("record", reason);
         }
         self.back_off(Duration::ZERO);
         true
@@ -449,7 +452,7 @@ impl Machine {
 
     fn signal(&self, status: Status) -> Signal {
         let reason = self
-            .current
+            .current_verdict
             .as_ref()
             .map(|current| Report::awaited_in_public(&current.checks))
             .unwrap_or_default();

@@ -121,7 +121,7 @@ impl Driver {
     }
 
     /// The probe of the plan's cloud-init check, if that check records failures on disk.
-    pub(crate) fn remembering_probe(&self) -> Option<CloudInitProbe> {
+    pub(crate) fn cloud_init_probe(&self) -> Option<CloudInitProbe> {
         self.last_usable
             .checks
             .iter()
@@ -231,7 +231,7 @@ impl Driver {
                 });
             }
             Action::RememberUnfinishedUserData => {
-                let probe = self.remembering_probe()?;
+                let probe = self.cloud_init_probe()?;
                 self.spawn(async move {
                     probe.remember_if_unfinished().await;
                     Event::Tick

@@ -46,7 +46,7 @@ impl Machine {
             stack: DeadlineWatch::new(checkpoint.stack_deadline.clone(), now),
             checkpoint,
             wait,
-            current: None,
+            current_verdict: None,
             late: Default::default(),
             records: Default::default(),
             quorum: Default::default(),
@@ -176,7 +176,7 @@ impl Machine {
             let reason = format!(
                 "cfn-ready crashed or was killed {crashes} times during this wait; see `journalctl -b -u cfn-ready`"
             );
-            self.fail_for_good("cfn-ready", reason);
+            self.set_final_failure("cfn-ready", reason);
         } else if crashes > 0 {
             let line = format!(
                 "the last process crashed or was killed; going on at {} of {}",
@@ -350,7 +350,7 @@ impl Machine {
             }
             wake = wake.min(request.due().unwrap_or(wake));
         }
-        if let (Phase::BackingOff { until }, Some(current)) = (&self.phase, &self.current) {
+        if let (Phase::BackingOff { until }, Some(current)) = (&self.phase, &self.current_verdict) {
             let due = self
                 .wait
                 .delivery

@@ -31,7 +31,7 @@ pub struct RunPlan {
     pub budget: Option<Duration>,
     pub dry_run: bool,
     /// A script has handed over its result, which is lost at a reboot.
-    pub is_handed_over: bool,
+    pub has_script_result: bool,
     pub has_failure_tag: bool,
     /// A configuration file does not load. The plan then has a failing check that reports the
     /// error.

@@ -11,7 +11,7 @@ use super::request::RepeatedRequest;
 pub(super) struct QuorumGuard {
     pub request: RepeatedRequest,
     /// This member's last answer to this process.
-    heard: Option<MemberAnswer>,
+    own_answer: Option<MemberAnswer>,
     /// The instance that saved this member's last answer in the state directory, and that answer.
     stored: Option<(Option<String>, MemberAnswer)>,
     /// The newest evidence of any kind.
@@ -23,7 +23,7 @@ pub(super) struct QuorumGuard {
 
 impl QuorumGuard {
     pub fn load(&mut self, memory: &Memory) {
-        if self.heard.is_none() && memory.member.is_some() {
+        if self.own_answer.is_none() && memory.member.is_some() {
             self.stored = memory.member.clone();
         }
     }
@@ -40,7 +40,7 @@ impl QuorumGuard {
 
     pub fn observe(&mut self, answer: QuorumAnswer) {
         if let QuorumAnswer::Own(own) = &answer {
-            self.heard = Some(own.clone());
+            self.own_answer = Some(own.clone());
         }
         self.latest = Some(answer);
     }
@@ -50,26 +50,31 @@ impl QuorumGuard {
             .stored
             .as_ref()
             .filter(|(instance, _)| ledger.is_ours(instance.as_deref()));
-        self.heard.as_ref().or(stored.map(|(_, answer)| answer))
+        self.own_answer
+            .as_ref()
+            .or(stored.map(|(_, answer)| answer))
     }
 
     /// The write that saves this member's last answer, if it has changed. A change only in the
     /// wording of `needed` does not count.
     pub fn take_change(&mut self, ledger: &Ledger) -> Option<StateChange> {
-        let (heard, instance) = (self.heard.as_ref()?, ledger.instance().map(str::to_owned));
+        let (own_answer, instance) = (
+            self.own_answer.as_ref()?,
+            ledger.instance().map(str::to_owned),
+        );
         let without_wording = |answer: &MemberAnswer| MemberAnswer {
             needed: answer.needed.as_ref().map(|_| String::new()),
             ..answer.clone()
         };
         if self.stored.as_ref().is_some_and(|(writer, stored)| {
-            *writer == instance && without_wording(stored) == without_wording(heard)
+            *writer == instance && without_wording(stored) == without_wording(own_answer)
         }) {
             return None;
         }
-        self.stored = Some((instance.clone(), heard.clone()));
+        self.stored = Some((instance.clone(), own_answer.clone()));
         Some(StateChange::Member {
             instance,
-            answer: heard.clone(),
+            answer: own_answer.clone(),
         })
     }
 

@@ -19,7 +19,7 @@ impl Machine {
                     LogLevel::Info,
                     "the instance is on its way into a warm pool",
                 );
-                self.records.ledger.expect_new_requests();
+                self.records.ledger.expect_new_lifecycle_action();
                 self.start_wait(Stage::EnteringWarmPool);
             }
             (Stage::EnteringWarmPool, Some(Lifecycle::InService)) => {
@@ -29,7 +29,7 @@ impl Machine {
                 );
                 self.began = self.now;
                 self.late = Default::default();
-                self.records.ledger.expect_new_requests();
+                self.records.ledger.expect_new_lifecycle_action();
                 self.start_wait(Stage::Service);
             }
             (Stage::EnteringWarmPool, Some(Lifecycle::Terminated)) => {
@@ -57,7 +57,7 @@ impl Machine {
         match content {
             _ if self.late.reloads > MAX_LATE_CHANGES => {
                 self.return_to_waiting();
-                self.fail_for_good(
+                self.set_final_failure(
                     "config",
                     "the configuration keeps changing, and the deadline has passed".into(),
                 );
@@ -117,7 +117,7 @@ impl Machine {
         self.wait = wait;
         self.actions.push(start);
         if !self.is_final() {
-            self.current = None;
+            self.current_verdict = None;
         }
     }
 

@@ -48,8 +48,11 @@ impl Revision {
             targets: plan.delivery.traits(),
             budget: plan.delivery.budget,
             dry_run: plan.delivery.dry_run,
-            is_handed_over: plan.delivery.caller.is_some()
-                || plan.checks.iter().any(|check| check.spec.is_handed_over()),
+            has_script_result: plan.delivery.caller.is_some()
+                || plan
+                    .checks
+                    .iter()
+                    .any(|check| check.spec.has_script_result()),
             has_failure_tag: plan.delivery.failure_tag.is_some(),
             is_broken,
         };

@@ -31,7 +31,7 @@ impl Machine {
             .filter(|moment| *moment <= self.now);
         let moment = time_left.map(|left| self.now + left).or(begun);
         if let (None, Some(left)) = (self.shutdown.scheduled_at, time_left)
-            && self.holds_success(self.now + left)
+            && self.defers_success(self.now + left)
         {
             let line = format!(
                 "a shutdown is scheduled in {}, so SUCCESS is left to the next boot",
@@ -45,7 +45,7 @@ impl Machine {
     /// Ends the attempt if SUCCESS has to wait, and returns whether it did.
     pub(super) fn wait_for_scheduled_shutdown(&mut self) -> bool {
         match self.shutdown.scheduled_at {
-            Some(moment) if self.holds_success(moment) => {
+            Some(moment) if self.defers_success(moment) => {
                 self.back_off(PAUSE);
                 return true;
             }
@@ -60,9 +60,9 @@ impl Machine {
 
     /// Whether SUCCESS is left to the next boot. Never in a dry run, whose user is waiting for the
     /// answer, and never for a script's result, which is lost at a reboot.
-    fn holds_success(&self, shutdown_at: Duration) -> bool {
+    fn defers_success(&self, shutdown_at: Duration) -> bool {
         !self.plan.dry_run
-            && !self.plan.is_handed_over
+            && !self.plan.has_script_result
             && shutdown_at.max(self.now) < self.deadline()
     }
 }

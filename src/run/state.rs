@@ -139,7 +139,7 @@ pub struct Machine {
     /// The checkpoint that was last saved.
     pub(super) checkpoint: Checkpoint,
     pub(super) wait: Wait,
-    pub(super) current: Option<CurrentVerdict>,
+    pub(super) current_verdict: Option<CurrentVerdict>,
     pub(super) late: LateChanges,
     pub(super) records: Records,
     pub(super) stack: DeadlineWatch,
@@ -262,7 +262,7 @@ impl Machine {
 
     /// Whether the verdict is a FAILURE that stands even if the checks recover.
     pub(super) fn is_final(&self) -> bool {
-        self.current
+        self.current_verdict
             .as_ref()
             .is_some_and(|current| current.is_final)
     }
@@ -297,8 +297,8 @@ impl Machine {
 
     /// Makes FAILURE the verdict for good. `name` and `reason` become a line of the report, unless
     /// the checks themselves have failed.
-    pub(super) fn fail_for_good(&mut self, name: &str, reason: String) {
-        if let Some(current) = &mut self.current
+    pub(super) fn set_final_failure(&mut self, name: &str, reason: String) {
+        if let Some(current) = &mut self.current_verdict
             && current.status() == Status::Failure
         {
             current.is_final = true;
@@ -311,7 +311,7 @@ impl Machine {
             finding: Finding::broken(reason),
             lasted: Duration::ZERO,
         };
-        self.current = Some(CurrentVerdict {
+        self.current_verdict = Some(CurrentVerdict {
             verdict: Verdict::NotReady,
             checks: vec![cause],
             is_final: true,
@@ -332,7 +332,7 @@ impl Machine {
             keys.extend(ledger.keys_with_instance_id());
         }
         if let Some(reason) = ledger.final_failure(keys.into_iter()) {
-            self.fail_for_good("record", reason);
+            self.set_final_failure("record", reason);
         }
     }
 

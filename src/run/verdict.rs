@@ -22,7 +22,7 @@ impl Machine {
                 self.shutdown.is_stopping = true;
                 return true;
             }
-            _ if self.is_final() => self.current.as_ref().map(|current| current.verdict),
+            _ if self.is_final() => self.current_verdict.as_ref().map(|current| current.verdict),
             Step::Finish(Ending::UsageError) => {
                 self.stop_early(End::UsageError);
                 return true;
@@ -34,7 +34,7 @@ impl Machine {
             }
         };
         match (
-            self.current.as_ref().map(|current| current.verdict),
+            self.current_verdict.as_ref().map(|current| current.verdict),
             verdict,
         ) {
             (None, None) => self.give_up_if_no_target_can_work(),
@@ -56,7 +56,7 @@ impl Machine {
                     "the verdict no longer stands; waiting again",
                 );
                 self.late.verdicts += u32::from(self.now >= self.deadline());
-                self.current = None;
+                self.current_verdict = None;
                 self.return_to_waiting();
                 true
             }
@@ -85,7 +85,7 @@ impl Machine {
             verdict.as_str()
         )));
         let is_final = verdict != Verdict::Ready && self.late.verdicts >= MAX_LATE_CHANGES;
-        self.current = Some(CurrentVerdict {
+        self.current_verdict = Some(CurrentVerdict {
             verdict,
             checks,
             is_final,
@@ -140,7 +140,7 @@ impl Machine {
                 AttemptStep::Confirming => {
                     if !self.is_final() {
                         let checks = self.wait.decision.results();
-                        self.current = Some(CurrentVerdict {
+                        self.current_verdict = Some(CurrentVerdict {
                             verdict,
                             checks,
                             is_final: false,
@@ -175,7 +175,7 @@ impl Machine {
         } else {
             Verdict::Unknown
         };
-        self.current = Some(CurrentVerdict {
+        self.current_verdict = Some(CurrentVerdict {
             verdict,
             checks,
             is_final: false,
@@ -240,7 +240,7 @@ impl Machine {
     /// Describes what `run` is doing, for the log.
     pub(super) fn activity(&self) -> String {
         let awaited = Report::awaited(&self.wait.decision.results());
-        match &self.current {
+        match &self.current_verdict {
             Some(current) => format!("still delivering {}", current.status().as_str()),
             None if awaited.is_empty() => "still waiting for a last poll of the checks".into(),
             None => format!("still waiting for {awaited}"),
@@ -248,7 +248,7 @@ impl Machine {
     }
 
     pub(super) fn finish(&mut self, end: End) -> bool {
-        let (verdict, checks) = match self.current.take() {
+        let (verdict, checks) = match self.current_verdict.take() {
             Some(current) if end == End::Signalled => (current.verdict, current.checks),
             _ => (Verdict::Unknown, self.wait.decision.results()),
         };

@@ -142,6 +142,8 @@ pub struct PeerLinks {
     pub client_ports: BTreeMap<u64, PortState>,
     /// The members that receive fewer of etcd's link heartbeats than all their peers would send.
     pub missing_heartbeats: BTreeSet<u64>,
+    /// The answer rests on a link between other members, and they serve no metrics to test it by.
+    pub is_untested: bool,
     /// The member on this host, for which our own connections speak.
     pub host: Option<u64>,
 }
@@ -347,6 +349,8 @@ pub struct DiskState {
     pub environment: Option<String>,
     /// The member whose data this is, by the data itself. Read only where the record is of no use.
     pub owner: Option<Member>,
+    /// That member's id, which is quick to read.
+    pub member_id: Option<u64>,
     /// A file of the data that etcd cannot read.
     pub damaged_file: Option<PathBuf>,
     /// A mount point above the data directory that is configured, and not mounted.

@@ -4,6 +4,7 @@
 //! and `promises` judges each signal by what was really so. A failing history is shrunk before it
 //! is shown. `CFN_READY_HISTORIES` sets how many are played.
 
+mod actions;
 mod aws;
 mod history;
 mod plan;

@@ -46,7 +46,7 @@ pub fn plan(history: &History, revision: usize, files: Files) -> RunPlan {
         targets: settings.targets.iter().map(traits).collect(),
         budget: settings.budget.map(Duration::from_millis),
         dry_run: false,
-        is_handed_over: false,
+        has_script_result: false,
         has_failure_tag: settings.has_failure_tag,
         is_broken: files == Files::Broken,
     }

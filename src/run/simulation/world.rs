@@ -1,7 +1,6 @@
 //! Plays a history on the host: performs the machine's actions as the driver does, on a virtual clock.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 use std::time::Duration;
 
 use aws::signal::{Address, Ledger};
@@ -16,20 +15,18 @@ use super::history::{Behaviour, Crash, Files, HORIZON, History, Kind, Quorum, Qu
 use super::plan::plan;
 use super::promises::{Observed, PollTaken};
 use super::store::Store;
-use crate::run::{
-    Action, Checkpoint, ConfigContent, Event, Machine, ReadPurpose, RunPlan, Summary,
-};
+use crate::run::{Action, Checkpoint, Event, Machine, RunPlan, Summary};
 
-const POLL_INTERVAL: u64 = 1000;
+pub(super) const POLL_INTERVAL: u64 = 1000;
 /// The unit's `RestartSec=`.
-const RESTART_DELAY: u64 = 1000;
-const HANG: u64 = 600_000;
+pub(super) const RESTART_DELAY: u64 = 1000;
+pub(super) const HANG: u64 = 600_000;
 
-fn ms(millis: u64) -> Duration {
+pub(super) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-enum Due {
+pub(super) enum Due {
     Event(Event),
     /// An event that `StartWait` cancels.
     WaitEvent(Event),
@@ -45,28 +42,28 @@ enum Due {
     Write(Vec<StateChange>),
 }
 
-struct World<'a> {
-    history: &'a History,
-    now: u64,
-    rng: fastrand::Rng,
-    observed: Observed,
-    aws: AwsModel<'a>,
-    store: Store,
-    pauses: Vec<(u64, u64)>,
+pub(super) struct World<'a> {
+    pub history: &'a History,
+    pub now: u64,
+    pub rng: fastrand::Rng,
+    pub observed: Observed,
+    pub aws: AwsModel<'a>,
+    pub store: Store,
+    pub pauses: Vec<(u64, u64)>,
     /// When the unit was started in this boot, and what it keeps for the process after a crash.
-    unit_started: u64,
-    checkpoint: Checkpoint,
-    script_fails_at: Option<u64>,
+    pub unit_started: u64,
+    pub checkpoint: Checkpoint,
+    pub script_fails_at: Option<u64>,
     /// The rest belongs to the present process.
-    queue: BTreeMap<(u64, u64), Due>,
-    queued: u64,
-    is_state_locked: bool,
-    wake_at: u64,
+    pub queue: BTreeMap<(u64, u64), Due>,
+    pub queued: u64,
+    pub is_state_locked: bool,
+    pub wake_at: u64,
     /// The files at each reading that differed from the one before.
-    revisions: Vec<Files>,
+    pub revisions: Vec<Files>,
     /// Of the present wait: its checks' places in the history, and its targets.
-    checks: Vec<usize>,
-    targets: Vec<Kind>,
+    pub checks: Vec<usize>,
+    pub targets: Vec<Kind>,
 }
 
 /// Returns the last process's summary, or the promise that was broken.
@@ -100,7 +97,7 @@ pub fn play(history: &History) -> Result<Summary, String> {
 
 impl World<'_> {
     /// As the shipped unit does, it starts `run` again after a crash and only then.
-    fn run_unit(&mut self, crashes: &[Crash]) -> Result<Summary, String> {
+    pub(super) fn run_unit(&mut self, crashes: &[Crash]) -> Result<Summary, String> {
         self.unit_started = self.now;
         self.checkpoint = Checkpoint {
             began: Some(ms(self.now)),
@@ -119,7 +116,7 @@ impl World<'_> {
         unreachable!("only a crash ends a process without a summary")
     }
 
-    fn pass_time_between_processes(&mut self) {
+    pub(super) fn pass_time_between_processes(&mut self) {
         // An answer that came just before the end may not have reached the disk.
         self.observed
             .last_own_answer
@@ -131,7 +128,7 @@ impl World<'_> {
     }
 
     /// Does what a waiting `cfn-signal -e 1` does first. Like that, it waits for the agent's lock.
-    fn record_script_failure(&mut self) {
+    pub(super) fn record_script_failure(&mut self) {
         let is_due = |moment: &mut u64| *moment <= self.now && !self.is_state_locked;
         if !self.history.settings.targets.contains(&Kind::Stack)
             || self.script_fails_at.take_if(is_due).is_none()
@@ -152,7 +149,7 @@ impl World<'_> {
         self.observed.has_script_failed = true;
     }
 
-    fn queued_writes(&self) -> impl Iterator<Item = &StateChange> {
+    pub(super) fn queued_writes(&self) -> impl Iterator<Item = &StateChange> {
         self.queue.values().flat_map(|due| match due {
             Due::Write(changes) => &changes[..],
             _ => &[],
@@ -160,7 +157,7 @@ impl World<'_> {
     }
 
     /// Runs until the end, or until the crash.
-    fn run_process(&mut self, crash: Option<Crash>) -> Result<Option<Summary>, String> {
+    pub(super) fn run_process(&mut self, crash: Option<Crash>) -> Result<Option<Summary>, String> {
         let (mut life, killed_at) = match crash {
             Some(Crash::BeforeEffect(count)) => (count, u64::MAX),
             Some(Crash::After(time)) => (usize::MAX, self.now + time),
@@ -237,22 +234,22 @@ impl World<'_> {
     }
 
     /// The wait in a warm pool has no limit, and only the metadata service can end it.
-    fn is_stuck_in_pool(&self) -> bool {
+    pub(super) fn is_stuck_in_pool(&self) -> bool {
         self.history.aws.in_warm_pool_until.is_some()
             && self.history.aws.metadata_fails.at(self.now)
     }
 
-    fn plan(&self, revision: usize) -> RunPlan {
+    pub(super) fn plan(&self, revision: usize) -> RunPlan {
         plan(self.history, revision, self.revisions[revision])
     }
 
-    fn schedule(&mut self, delay: u64, due: Due) {
+    pub(super) fn schedule(&mut self, delay: u64, due: Due) {
         self.queued += 1;
         self.queue.insert((self.now + delay, self.queued), due);
     }
 
     /// Answers within `longest`, and mostly at once.
-    fn answer(&mut self, longest: u64, event: Event) {
+    pub(super) fn answer(&mut self, longest: u64, event: Event) {
         let delay = if self.rng.u8(..4) == 0 {
             self.rng.u64(1..=longest)
         } else {
@@ -261,7 +258,7 @@ impl World<'_> {
         self.schedule(delay, Due::Event(event));
     }
 
-    fn next_event(&mut self) -> Event {
+    pub(super) fn next_event(&mut self) -> Event {
         loop {
             let next = self.queue.keys().next().map_or(u64::MAX, |(at, _)| *at);
             let moment = next.min(self.wake_at).max(self.now);
@@ -298,7 +295,7 @@ impl World<'_> {
         }
     }
 
-    fn begin_poll(&mut self, check: usize) {
+    pub(super) fn begin_poll(&mut self, check: usize) {
         let spec = &self.history.checks[self.checks[check]];
         let (state, takes) = match spec.behaviour.at(self.now) {
             _ if self.observed.files_in_use == Some(Files::Broken) => (State::Broken, 1),
@@ -330,7 +327,7 @@ impl World<'_> {
         );
     }
 
-    fn end_poll(&mut self, check: usize, began: u64, state: State) -> Event {
+    pub(super) fn end_poll(&mut self, check: usize, began: u64, state: State) -> Event {
         self.observed.note_poll(
             check,
             PollTaken {
@@ -366,7 +363,7 @@ impl World<'_> {
         }])
     }
 
-    fn hear_quorum(&mut self, sampled: u64) -> QuorumAnswer {
+    pub(super) fn hear_quorum(&mut self, sampled: u64) -> QuorumAnswer {
         let Some(etcd) = &self.history.etcd else {
             return QuorumAnswer::NoMember;
         };
@@ -391,7 +388,7 @@ impl World<'_> {
         }
     }
 
-    fn poll_context(&mut self) {
+    pub(super) fn poll_context(&mut self) {
         let poll = PollResult {
             began: ms(self.now),
             ended: ms(self.now),
@@ -401,137 +398,5 @@ impl World<'_> {
             0,
             Due::WaitEvent(Event::Polls(vec![Observation::Context(poll)])),
         );
-    }
-
-    fn perform(&mut self, action: Action) -> Result<(), String> {
-        let (history, now) = (self.history, self.now);
-        match action {
-            Action::StartWait {
-                revision,
-                checks,
-                targets,
-            } => {
-                self.queue.retain(|_, due| {
-                    !matches!(
-                        due,
-                        Due::WaitEvent(_) | Due::PollBegins(_) | Due::PollEnds { .. }
-                    )
-                });
-                self.targets = targets
-                    .iter()
-                    .map(|target| history.settings.targets[*target])
-                    .collect();
-                (self.observed.polls, self.observed.files_in_use) = (
-                    vec![Vec::new(); checks.len()],
-                    Some(self.revisions[revision as usize]),
-                );
-                self.checks = checks;
-                (0..self.checks.len()).for_each(|check| self.begin_poll(check));
-                self.poll_context();
-            }
-            Action::Poll(next_polls) => {
-                let is_asked_for = |due: &Due| matches!(due, Due::PollBegins(check) if next_polls.checks.contains(check));
-                for (_, resting) in self
-                    .queue
-                    .extract_if(.., |_, due| is_asked_for(due))
-                    .collect::<Vec<_>>()
-                {
-                    self.schedule(0, resting);
-                }
-                if next_polls.context
-                    && !self
-                        .queue
-                        .values()
-                        .any(|due| matches!(due, Due::WaitEvent(Event::Polls(_))))
-                {
-                    self.poll_context();
-                }
-            }
-            Action::ReadConfig => {
-                let files = history.host.files.at(now);
-                if files == Files::Churning || Some(&files) != self.revisions.last() {
-                    self.revisions.push(files);
-                }
-                let revision = self.revisions.len() - 1;
-                let content = match files {
-                    Files::Empty => ConfigContent::Empty(String::new()),
-                    _ => ConfigContent::Plan(Rc::new(self.plan(revision))),
-                };
-                self.answer(
-                    50,
-                    Event::ConfigRead {
-                        revision: revision as u64,
-                        content,
-                    },
-                );
-            }
-            Action::ReadLifecycle => {
-                let result = self.aws.read_lifecycle(now);
-                self.schedule(
-                    history.aws.metadata_takes,
-                    Due::Event(Event::LifecycleRead(result)),
-                );
-            }
-            Action::ReadStack { .. } => {
-                let reading = self.aws.read_stack(now + 1);
-                self.schedule(1, Due::WaitEvent(Event::StackRead(reading)));
-            }
-            Action::SaveCheckpoint(checkpoint) => self.checkpoint = checkpoint,
-            Action::UnlockState => self.is_state_locked = false,
-            Action::ReadShutdown => {
-                let is_stopping = history.host.shutdown_at.is_some_and(|began| began <= now);
-                self.answer(
-                    1000,
-                    Event::ShutdownRead {
-                        is_stopping,
-                        scheduled_in: None,
-                    },
-                );
-            }
-            Action::Resolve { target } => {
-                let result = self.aws.resolve(self.targets[target], now, &mut self.rng);
-                let event = Event::Resolved {
-                    target,
-                    instance: result.is_ok().then(|| "i-1".into()),
-                    result,
-                };
-                self.schedule(history.aws.metadata_takes, Due::WaitEvent(event));
-            }
-            Action::Heartbeat { target } => self.schedule(
-                20,
-                Due::WaitEvent(Event::HeartbeatSent {
-                    target,
-                    result: Ok(()),
-                }),
-            ),
-            Action::ReadState { purpose, .. } => {
-                self.is_state_locked |= purpose == ReadPurpose::Attempt { lock: true };
-                let memory = self.store.read(self.queued_writes());
-                let delay = self.store.delay(now, &mut self.rng);
-                self.schedule(delay, Due::Event(Event::StateRead { memory, purpose }));
-            }
-            Action::WriteState(changes) => {
-                let delay = self.store.delay(now, &mut self.rng);
-                self.schedule(delay, Due::Write(changes));
-            }
-            Action::AskQuorum { .. } => {
-                let delay = self.rng.u64(1..4000);
-                self.schedule(delay, Due::Quorum { sampled: now });
-            }
-            Action::WriteTag { .. } => self.answer(5000, Event::TagWritten { warning: None }),
-            Action::Send { target, signal, .. } => {
-                let (kind, status) = (self.targets[target], signal.status);
-                self.observed.judge_signal(history, kind, status, now)?;
-                let result = self.aws.request(kind, status, now, &mut self.observed);
-                self.answer(10_000, Event::Replied { target, result });
-            }
-            Action::WakeAt(moment) => self.wake_at = moment.as_nanos().div_ceil(1_000_000) as u64,
-            Action::RepeatHeartbeat
-            | Action::RememberUnfinishedUserData
-            | Action::Log(..)
-            | Action::SetStatus(_) => {}
-            Action::Describe { .. } | Action::Finish(_) => unreachable!(),
-        }
-        Ok(())
     }
 }

@@ -191,6 +191,7 @@ fn since_3_4_a_member_that_would_force_a_new_cluster_may_not_be_restarted() {
     let group = Instances::of(cluster);
     for (verb, flags, code) in [
         ("gate", "", 1),
+        ("gate", "--etcd-member m0", 1),
         ("lock", "--timeout 0", 1),
         ("check", PATIENT, 0),
     ] {
@@ -207,4 +208,13 @@ fn one_check_just_after_the_leader_has_died_asks_again() {
     let leader = group.cluster.leader();
     group.cluster.kill(leader);
     run(&group, (leader + 1) % 3, "check", "").exits(0);
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn the_leader_of_five_may_stop_though_a_follower_has_vanished() {
+    let group = Instances::of(Cluster::start(5));
+    let leader = group.cluster.leader();
+    group.cluster.block((leader + 1) % 5, &["meta l4proto tcp"]);
+    run(&group, leader, "gate", PATIENT).exits(0);
 }

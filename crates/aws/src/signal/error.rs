@@ -8,7 +8,7 @@ use crate::AwsError;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Arrival {
     /// The target shows that neither this attempt nor an earlier one that got no reply has counted.
-    Never,
+    NoAttemptArrived,
     /// The request never left this host, or the server rejected it.
     No,
     /// The reply was a 503, which says that the request was not handled. A proxy can be wrong about

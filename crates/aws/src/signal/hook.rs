@@ -164,7 +164,7 @@ pub(super) async fn explain_no_action(
     }
     // An instance whose ABANDON counted never gets into service.
     let arrival = if instance.lifecycle_state == "InService" {
-        Arrival::Never
+        Arrival::NoAttemptArrived
     } else {
         Arrival::No
     };

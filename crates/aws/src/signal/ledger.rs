@@ -31,8 +31,8 @@ pub struct Ledger {
     /// For each target, the unanswered attempt that most likely arrived. If the target later calls
     /// a signal a duplicate, the target holds this attempt's status.
     maybe_arrived: BTreeMap<RecordKey, (Arrival, Status)>,
-    /// The results that lifecycle hooks have accepted since `expect_new_requests` was last called.
-    taken: BTreeMap<RecordKey, Status>,
+    /// The results that lifecycle hooks have accepted since `expect_new_lifecycle_action` was last called.
+    accepted_by_hooks: BTreeMap<RecordKey, Status>,
 }
 
 impl Ledger {
@@ -80,8 +80,8 @@ impl Ledger {
     }
 
     /// Allows lifecycle hooks to be answered again, as on the way out of a warm pool.
-    pub fn expect_new_requests(&mut self) {
-        self.taken.clear();
+    pub fn expect_new_lifecycle_action(&mut self) {
+        self.accepted_by_hooks.clear();
         self.has_seen_pool = true;
     }
 
@@ -135,7 +135,7 @@ impl Ledger {
     /// If this target must get no further signal: the status that it got, and a note for the
     /// report.
     pub fn already_sent(&self, key: &RecordKey) -> Option<(Status, String)> {
-        if let Some(status) = self.taken.get(key) {
+        if let Some(status) = self.accepted_by_hooks.get(key) {
             return Some((*status, "accepted just now".into()));
         }
         // After an accepted ABANDON the instance is terminated, so the hook never asks again.
@@ -255,7 +255,7 @@ impl Ledger {
         let is_unanswered = self
             .find(key, RecordKind::Attempt)
             .is_some_and(|(record, _)| record.outcome == RecordOutcome::Unanswered);
-        if arrival == Arrival::Never && is_unanswered {
+        if arrival == Arrival::NoAttemptArrived && is_unanswered {
             changes.push(self.put(key, RecordKind::Attempt, None));
         }
         changes
@@ -299,7 +299,7 @@ impl Ledger {
             // An earlier FAILURE that got no reply may be the very reason why nothing waits.
             changes.extend(self.cancel_attempt(key));
         } else if traits.may_ask_again {
-            self.taken.insert(key.clone(), status);
+            self.accepted_by_hooks.insert(key.clone(), status);
             changes.push(self.write(address, RecordKind::Attempt, status, progress));
         } else {
             changes.push(self.put(key, RecordKind::Attempt, None));

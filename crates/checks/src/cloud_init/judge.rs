@@ -170,7 +170,7 @@ fn settled(reason: impl Into<String>) -> Finding {
 }
 
 /// The verdict where no error is known.
-pub(super) fn judge(files: &Files, progress: Progress, is_handed_over: bool) -> Finding {
+pub(super) fn judge(files: &Files, progress: Progress, has_script_result: bool) -> Finding {
     let finding = match progress {
         Progress::Absent(absence) => Finding::broken(format!(
             "{absence}, so no user data runs; leave this check out, or enable cloud-init"
@@ -178,7 +178,7 @@ pub(super) fn judge(files: &Files, progress: Progress, is_handed_over: bool) -> 
         .with_permanence(Permanence::Permanent),
         Progress::Running(activity) => Finding::pending(activity),
         Progress::Unreadable(cause) => Finding::unknown(cause),
-        Progress::WaitsForAgent(unit) if unit == USER_DATA_UNIT && is_handed_over => settled(
+        Progress::WaitsForAgent(unit) if unit == USER_DATA_UNIT && has_script_result => settled(
             "its earlier stages ended well, and the script's own result stands for the last",
         ),
         Progress::WaitsForAgent(unit) => {

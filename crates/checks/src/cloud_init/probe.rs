@@ -154,7 +154,7 @@ impl CloudInitProbe {
         let (earlier, warnings) = self.recall(&files).await;
         let mut finding = match earlier {
             Some(reason) => judge::failed(format!("in an earlier boot, {reason}")),
-            None => judge::judge(&files, progress, self.spec.is_handed_over),
+            None => judge::judge(&files, progress, self.spec.has_script_result),
         };
         finding.warnings.extend(warnings);
         Ok(finding)

@@ -7,7 +7,7 @@ use std::time::Instant;
 pub struct CloudInitSpec {
     pub requirement: Requirement,
     /// User data has given its own result, which stands for the stage that runs it.
-    pub is_handed_over: bool,
+    pub has_script_result: bool,
     /// Only `run` has one.
     pub memory: Option<FailureMemory>,
 }

@@ -46,9 +46,9 @@ fn a_shutdown_excuses_only_the_error_that_it_causes() {
 
 #[test]
 fn a_handed_over_result_stands_only_for_the_last_stage() {
-    let is_ready = |unit: &str, is_handed_over| {
+    let is_ready = |unit: &str, has_script_result| {
         let progress = Progress::WaitsForAgent(unit.into());
-        judge(&Files::default(), progress, is_handed_over).is_ready()
+        judge(&Files::default(), progress, has_script_result).is_ready()
     };
     assert!(is_ready("cloud-final.service", true));
     assert!(!is_ready("cloud-final.service", false));

@@ -97,7 +97,7 @@ impl UnitProbe {
     async fn observe_and_judge(&mut self, poll: PollResult) -> Result<Finding, ReadError> {
         let (began, now) = (poll.began, poll.now);
         let (systemd, spec) = (self.systemd.clone(), self.spec.clone());
-        if spec.is_handed_over
+        if spec.has_script_result
             && spec.names_user_data()
             && systemd.queue().await?.held.contains(USER_DATA_UNIT)
         {

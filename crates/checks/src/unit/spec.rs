@@ -18,7 +18,7 @@ pub struct UnitSpec {
     /// Left out of globs, targets and the system. A unit that is named is never ignored.
     pub ignored: Arc<SelectorSet>,
     /// User data has given its own result, which stands for the unit that runs it.
-    pub is_handed_over: bool,
+    pub has_script_result: bool,
 }
 
 impl UnitSpec {

@@ -14,6 +14,7 @@ use crate::client::grpc::Member;
 const CHUNK_BYTES: u64 = 4 * 1024 * 1024;
 /// The start of a log file holds a checksum record and then the metadata record.
 const LOG_HEADER_BYTES: u64 = 256;
+const MAX_OBJECT_BYTES: usize = 4096;
 const METADATA_RECORD: i64 = 1;
 /// In the first page of a bbolt database, after the page's header.
 const DATABASE_MAGIC: [u8; 4] = 0xED0C_DAED_u32.to_le_bytes();
@@ -32,15 +33,16 @@ struct LogMetadata {
     member_id: u64,
 }
 
-/// A member, as the database stores it.
-#[derive(Deserialize)]
+/// A member, as etcd stores it. Before 3.6, its name and client URLs may be stored apart from the rest.
+#[derive(Default, Deserialize)]
+#[serde(default)]
 struct StoredMember {
     name: String,
     #[serde(rename = "peerURLs")]
     peer_urls: Vec<String>,
     #[serde(rename = "clientURLs")]
     client_urls: Vec<String>,
-    #[serde(rename = "isLearner", default)]
+    #[serde(rename = "isLearner")]
     is_learner: bool,
 }
 
@@ -50,18 +52,46 @@ fn read_piece(file: &mut File, limit: u64) -> Option<Vec<u8>> {
     Some(bytes).filter(|bytes| !bytes.is_empty())
 }
 
-fn newest_log(member_directory: &Path) -> Option<PathBuf> {
-    let paths = fs::read_dir(member_directory.join("wal"))
-        .ok()?
+/// The files in a directory that have this ending, newest first.
+fn files(directory: &Path, ending: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(directory)
+        .into_iter()
+        .flatten()
         .flatten()
         .map(|entry| entry.path());
+    let mut paths: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|own| own == ending))
+        .collect();
+    paths.sort_by(|one, other| other.cmp(one));
     paths
-        .filter(|path| path.extension().is_some_and(|ending| ending == "wal"))
-        .max()
+}
+
+fn start_of(path: &Path) -> Option<Vec<u8>> {
+    read_piece(&mut File::open(path).ok()?, LOG_HEADER_BYTES)
+}
+
+/// The first JSON object that begins at or soon after each place where the file has this `marker`.
+fn objects_at(path: &Path, marker: String) -> impl Iterator<Item = StoredMember> + use<> {
+    let mut file = File::open(path).ok();
+    std::iter::from_fn(move || read_piece(file.as_mut()?, CHUNK_BYTES)).flat_map(move |chunk| {
+        let parse = |at| {
+            let text = chunk
+                .iter()
+                .skip(at)
+                .take(MAX_OBJECT_BYTES)
+                .skip_while(|byte| **byte != b'{');
+            // In a snapshot file the object is itself a JSON string.
+            let text: Vec<_> = text.copied().filter(|byte| *byte != b'\\').collect();
+            StoredMember::deserialize(&mut serde_json::Deserializer::from_slice(&text)).ok()
+        };
+        memchr::memmem::find_iter(&chunk, &marker)
+            .filter_map(parse)
+            .collect::<Vec<_>>()
+    })
 }
 
 /// Each record follows eight bytes, of which seven give its length, and is padded to a multiple of eight.
-fn member_id(log_header: &[u8]) -> Option<u64> {
+fn id_in_log(log_header: &[u8]) -> Option<u64> {
     let mut rest = log_header;
     loop {
         let (frame, body) = rest.split_first_chunk()?;
@@ -74,51 +104,51 @@ fn member_id(log_header: &[u8]) -> Option<u64> {
     }
 }
 
-/// The member that the data in this `member` directory belongs to. The log gives its id, and the
-/// database holds each member as JSON that starts with the id.
-pub fn owner(member_directory: &Path) -> Option<Member> {
-    let id = member_id(&read_piece(
-        &mut File::open(newest_log(member_directory)?).ok()?,
-        LOG_HEADER_BYTES,
-    )?)?;
-    let start = format!("{{\"id\":{id},");
-    let mut database = File::open(member_directory.join("snap/db")).ok()?;
-    let mut found = None;
-    // Free pages may hold earlier versions. A member that has been a voter stays one.
-    while found
-        .as_ref()
-        .is_none_or(|member: &StoredMember| member.is_learner)
-        && let Some(chunk) = read_piece(&mut database, CHUNK_BYTES)
-    {
-        let parse = |at| {
-            StoredMember::deserialize(&mut serde_json::Deserializer::from_slice(chunk.get(at..)?))
-                .ok()
-        };
-        let versions = memchr::memmem::find_iter(&chunk, &start).filter_map(parse);
-        found = versions.chain(found).min_by_key(|member| member.is_learner);
-    }
-    found.map(
-        |StoredMember {
-             name,
-             peer_urls,
-             client_urls,
-             is_learner,
-         }| Member {
-            id,
-            name,
-            peer_urls,
-            client_urls,
-            is_learner,
-        },
-    )
+/// The id of the member that the data in this `member` directory belongs to.
+pub fn member_id(member_directory: &Path) -> Option<u64> {
+    id_in_log(&start_of(
+        files(&member_directory.join("wal"), "wal").first()?,
+    )?)
 }
 
-/// The log or the database, if it does not start as such a file must.
+/// That member. The database holds its peer URLs. Its name and client URLs are there too, or else in
+/// the log entry that published them, or in a snapshot of the log.
+pub fn owner(member_directory: &Path) -> Option<Member> {
+    let id = member_id(member_directory)?;
+    let snapshots = member_directory.join("snap");
+    // Free pages may hold earlier versions. A member that has been a voter stays one.
+    let versions = objects_at(&snapshots.join("db"), format!("{{\"id\":{id},"));
+    let stored =
+        versions.min_by_key(|member| (member.is_learner, member.client_urls.is_empty()))?;
+    let paths = files(&snapshots, "snap")
+        .into_iter()
+        .chain(files(&member_directory.join("wal"), "wal"));
+    let attributes =
+        paths.flat_map(|path| objects_at(&path, format!("/0/members/{id:x}/attributes")));
+    let (peer_urls, is_learner) = (stored.peer_urls.clone(), stored.is_learner);
+    let StoredMember {
+        name, client_urls, ..
+    } = [stored]
+        .into_iter()
+        .chain(attributes)
+        .find(|member| !member.client_urls.is_empty())?;
+    Some(Member {
+        id,
+        name,
+        peer_urls,
+        client_urls,
+        is_learner,
+    })
+}
+
+/// The newest log or the database, if it does not start as such a file must.
 pub fn damaged_file(member_directory: &Path) -> Option<PathBuf> {
-    let start = |path: &Path| read_piece(&mut File::open(path).ok()?, LOG_HEADER_BYTES);
-    let log = newest_log(member_directory)
-        .filter(|log| start(log).is_some_and(|header| member_id(&header).is_none()));
+    let log = files(&member_directory.join("wal"), "wal")
+        .into_iter()
+        .next();
+    let log = log.filter(|log| File::open(log).is_ok() && member_id(member_directory).is_none());
     let database = member_directory.join("snap/db");
-    let is_damaged = start(&database).is_some_and(|page| page.get(16..20) != Some(&DATABASE_MAGIC));
+    let is_damaged =
+        start_of(&database).is_some_and(|page| page.get(16..20) != Some(&DATABASE_MAGIC));
     log.or(is_damaged.then_some(database))
 }

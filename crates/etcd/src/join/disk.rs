@@ -77,6 +77,7 @@ impl JoinFiles {
             record,
             environment,
             owner: self.owner.clone(),
+            member_id: with_path(directory, |path| Ok(data::member_id(path))).await?,
             damaged_file: with_path(directory, |path| Ok(data::damaged_file(path))).await?,
             pending_mount,
         })

@@ -89,7 +89,7 @@ pub struct Join {
     /// poll shows otherwise.
     possible_holder: Option<String>,
     /// This instance's id, once it has asked for its learner to be added.
-    adder: Option<String>,
+    learner_requested_by: Option<String>,
     /// What `join` is waiting for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
@@ -104,7 +104,7 @@ impl Join {
             deadline,
             state: State::Observing,
             possible_holder: None,
-            adder: None,
+            learner_requested_by: None,
             finding: Finding::unknown("no answer yet"),
             changes: Vec::new(),
         }
@@ -115,7 +115,11 @@ impl Join {
         let is_dry_run = self.planner.spec.dry_run;
         match (std::mem::replace(&mut self.state, State::Observing), event) {
             (_, JoinEvent::Stop { is_interrupted }) => {
-                match self.possible_holder.clone().or(self.adder.clone()) {
+                match self
+                    .possible_holder
+                    .clone()
+                    .or(self.learner_requested_by.clone())
+                {
                     Some(instance) if !self.finding.is_ready() => {
                         self.state = State::Stopping { is_interrupted };
                         vec![JoinAction::PollEtcd { instance }]
@@ -127,7 +131,7 @@ impl Join {
                 self.note_lock(&seen);
                 self.clean_up(
                     self.planner
-                        .cleanup(&seen, self.adder.is_some(), is_interrupted)
+                        .cleanup(&seen, self.learner_requested_by.is_some(), is_interrupted)
                         .into_iter(),
                 )
             }
@@ -159,7 +163,7 @@ impl Join {
                 self.note_lock(&seen);
                 let step = self.planner.step(&seen, &disk, now);
                 if matches!(step, JoinStep::Apply(JoinChange::AddLearner(_))) {
-                    self.adder = Some(seen.instance);
+                    self.learner_requested_by = Some(seen.instance);
                 }
                 self.take(step, now)
             }

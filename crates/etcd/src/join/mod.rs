@@ -3,6 +3,7 @@
 //! Each step is chosen from a fresh read of the disk and a fresh poll of the group and the cluster.
 //! No step relies on what an earlier process did, so `join` may be killed anywhere.
 
+mod change;
 mod data;
 mod disk;
 mod driver;

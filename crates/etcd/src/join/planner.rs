@@ -1,11 +1,11 @@
 //! Chooses the next step of `join`, from the disk and one poll.
 
-use std::fmt;
 use std::time::Duration;
 
 use base::text::truncate;
 use base::{Finding, Lifecycle, State};
 
+pub use super::change::JoinChange;
 use super::environment;
 use crate::client::grpc::Member;
 use crate::client::lock::{HeldLock, LockStage, LockWrite};
@@ -14,50 +14,11 @@ use crate::rules::creation::initial_members;
 use crate::rules::health::{ClusterHealth, MemberStatus};
 use crate::rules::join as rules;
 use crate::rules::lock::{allows_repair, availability, is_held_by_join, is_orphaned, key_failure};
+use crate::rules::own_member;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupStatus, JoinRecord, PeerInstance};
 
 pub const NEEDS_ROOT: &str = "`join` needs an etcd user with the role root";
-
-/// A change to this host or to the cluster.
-#[derive(Clone, Debug, PartialEq)]
-pub enum JoinChange {
-    /// Stores the record, and then writes its environment file.
-    WriteEnvironment(JoinRecord),
-    /// Stores the record alone.
-    SaveRecord(JoinRecord),
-    /// Tells systemd that the environment file is this instance's.
-    LetEtcdStart,
-    DeleteEnvironment,
-    WriteLock(LockWrite),
-    /// Removes the member. Holds the reason too.
-    Remove(Member, &'static str),
-    /// Adds this instance as a learner. Holds its peer URL.
-    AddLearner(String),
-    Promote(u64),
-}
-
-impl fmt::Display for JoinChange {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::WriteEnvironment(_) => f.write_str("write the environment file"),
-            Self::SaveRecord(record) if record.is_voter => {
-                f.write_str("record that this member is a voter")
-            }
-            Self::SaveRecord(_) => f.write_str("record that this instance is joining"),
-            Self::LetEtcdStart => f.write_str("let etcd start"),
-            Self::DeleteEnvironment => f.write_str("delete the environment file"),
-            Self::WriteLock(write) => f.write_str(match Claim::during(write) {
-                Claim::Writing(LockStage::Claimed) => "claim the lock",
-                Claim::Writing(_) => "take the lock",
-                _ => "free the lock",
-            }),
-            Self::Remove(member, why) => write!(f, "remove member {}, {why}", member.label()),
-            Self::AddLearner(url) => write!(f, "add this instance as a learner at {url}"),
-            Self::Promote(id) => write!(f, "promote learner {id:x} to a voter"),
-        }
-    }
-}
 
 /// What follows from one poll.
 pub enum JoinStep {
@@ -109,10 +70,11 @@ impl Planner {
             .environment
             .as_ref()
             .filter(|text| environment::names_instance(text, instance));
-        let record = match rules::check_data_owner(&self.spec, instance, disk, own_file.is_some()) {
-            Ok(record) => record.cloned(),
-            Err(refusal) => return Some(JoinStep::Finish(*refusal)),
-        };
+        let record =
+            match own_member::check_data_owner(&self.spec, instance, disk, own_file.is_some()) {
+                Ok(record) => record.cloned(),
+                Err(refusal) => return Some(JoinStep::Finish(*refusal)),
+            };
         let from_data = || {
             let owner = disk.owner.as_ref().filter(|_| own_file.is_none())?;
             Some(JoinRecord {
@@ -160,7 +122,8 @@ impl Planner {
             return step;
         }
         if self.is_restart() {
-            let finding = rules::after_restart(&self.spec, seen, disk, self.spec.is_supervised);
+            let finding =
+                own_member::after_restart(&self.spec, seen, disk, self.spec.is_supervised);
             return match finding.state {
                 State::Pending => JoinStep::Wait(finding),
                 _ => JoinStep::Finish(finding),
@@ -168,10 +131,10 @@ impl Planner {
         }
         // The cluster may need this member's vote until the instance has left.
         let may_get_data = !disk.has_data
-            && now < rules::DATA_WAIT
+            && now < own_member::DATA_WAIT
             && disk.record.as_ref().is_some_and(|record| record.is_voter);
         if seen.lifecycle == Lifecycle::Terminated && may_get_data {
-            return without_lock(
+            return release_lock_and_wait(
                 seen,
                 Finding::pending("waiting for this member's data to be mounted"),
             );
@@ -181,7 +144,7 @@ impl Planner {
         }
         if seen.lifecycle == Lifecycle::WarmPool {
             let reason = "this instance is in a warm pool, and joins only on its way into service";
-            return without_lock(seen, Finding::pending(reason));
+            return release_lock_and_wait(seen, Finding::pending(reason));
         }
         let Some(own) = seen.own() else {
             return JoinStep::Wait(Finding::pending(
@@ -189,7 +152,7 @@ impl Planner {
             ));
         };
         if let Err(refusal) = rules::check_one_cluster(&seen.view) {
-            return without_lock(seen, *refusal);
+            return release_lock_and_wait(seen, *refusal);
         }
         if !rules::is_settled(&seen.view) {
             return JoinStep::Wait(Finding::pending("the membership is changing"));
@@ -316,7 +279,7 @@ impl Inputs<'_> {
             (_, Some(voter)) if !voter.member.is_learner => {
                 return self.start(cluster, voter.member).unwrap_or_else(|| {
                     let reason = format!("this member is a voter, and {}", rules::trouble(voter));
-                    without_lock(seen, Finding::pending(reason))
+                    release_lock_and_wait(seen, Finding::pending(reason))
                 });
             }
             _ => {}
@@ -325,11 +288,11 @@ impl Inputs<'_> {
             return step;
         }
         let former =
-            this.filter(|this| startable.is_none() && rules::is_silent(&seen.view, this.member));
-        let refusal =
-            former.and_then(|former| rules::check_data_is_lost(spec, former.member, now).err());
+            this.filter(|this| startable.is_none() && rules::is_own_member_down(seen, this.member));
+        let refusal = former
+            .and_then(|former| own_member::check_data_is_lost(spec, former.member, now).err());
         let cannot_start = || {
-            rules::check_can_start(spec, own, seen)
+            own_member::check_can_start(spec, own, seen)
                 .err()
                 .filter(|_| startable.is_none())
         };
@@ -338,7 +301,7 @@ impl Inputs<'_> {
             .map(|refusal| *refusal)
             .or(seen.alarm.clone())
         {
-            return without_lock(seen, finding);
+            return release_lock_and_wait(seen, finding);
         }
         let is_gone = |other: &&Member| {
             this.is_none_or(|this| this.member.id != other.id) && rules::may_remove(seen, other)
@@ -348,13 +311,13 @@ impl Inputs<'_> {
                 JoinStep::Apply(JoinChange::Remove(gone.clone(), "whose instance is gone"))
             }
             (_, Some(learner), _) => self.catch_up(cluster, learner),
-            (_, _, Some(former)) if rules::is_silent(&seen.view, former.member) => {
+            (_, _, Some(former)) if rules::is_own_member_down(seen, former.member) => {
                 let why = "which has this instance's name or address, and whose data is lost";
                 JoinStep::Apply(JoinChange::Remove(former.member.clone(), why))
             }
-            (_, _, Some(_)) => return without_lock(seen, self.no_data("answers")),
+            (_, _, Some(_)) => return release_lock_and_wait(seen, self.no_data("answers")),
             (_, _, None) => match rules::check_may_add_learner(spec, seen, cluster) {
-                Err(refusal) => return without_lock(seen, *refusal),
+                Err(refusal) => return release_lock_and_wait(seen, *refusal),
                 Ok(()) if rules::has_record(own, disk) => {
                     JoinStep::Apply(JoinChange::AddLearner(spec.own_peer_url(own)))
                 }
@@ -362,8 +325,16 @@ impl Inputs<'_> {
             },
         };
         let is_removal = matches!(step, JoinStep::Apply(JoinChange::Remove(..)));
-        self.take_lock(cluster, is_removal || cluster.healthy() < spec.size)
-            .unwrap_or(step)
+        // A member that is about to stop must not become a voter.
+        let lock = seen.lock.as_ref().ok().and_then(Option::as_ref);
+        let may_stop = lock
+            .zip(startable)
+            .is_some_and(|(lock, this)| lock.is_held_by(this.member.id));
+        self.take_lock(
+            cluster,
+            is_removal || (cluster.healthy() < spec.size && !may_stop),
+        )
+        .unwrap_or(step)
     }
 
     fn refuse_old_release(&self) -> Option<JoinStep> {
@@ -378,7 +349,7 @@ impl Inputs<'_> {
                 Err(error) if error.is_forbidden() => {
                     JoinStep::Finish(Finding::unknown(NEEDS_ROOT))
                 }
-                Err(error) => without_lock(
+                Err(error) => release_lock_and_wait(
                     self.seen,
                     Finding::unknown(format!("cannot read a voter's etcd version: {error}")),
                 ),
@@ -431,7 +402,7 @@ impl Inputs<'_> {
         if let Some(step) = self.start(cluster, learner.member) {
             return step;
         }
-        match rules::check_may_promote(self.spec, self.own, self.seen, learner) {
+        match own_member::check_may_promote(self.spec, self.own, self.seen, learner) {
             Ok(()) => JoinStep::Apply(JoinChange::Promote(learner.member.id)),
             Err(refusal) => JoinStep::Wait(*refusal),
         }
@@ -508,7 +479,7 @@ pub fn own_lock(seen: &GroupStatus) -> Option<&HeldLock> {
 
 /// Frees this instance's lock, and then waits. The instances that `join` waits for may need the
 /// lock.
-fn without_lock(seen: &GroupStatus, finding: Finding) -> JoinStep {
+fn release_lock_and_wait(seen: &GroupStatus, finding: Finding) -> JoinStep {
     match own_lock(seen) {
         Some(lock) => JoinStep::Apply(JoinChange::WriteLock(LockWrite::delete(lock))),
         None => JoinStep::Wait(finding),

@@ -5,7 +5,6 @@ use std::io::ErrorKind;
 use std::rc::Rc;
 use std::time::Duration;
 
-use base::Finding;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
@@ -17,15 +16,16 @@ use url::Url;
 
 use super::divergence::Divergences;
 use super::links::{LinkProbe, WARNINGS_INTERVAL, metrics_age};
-use super::{AwsReader, Depth, Network, Transport, instances};
+use super::lock::HolderStatus;
+use super::{Depth, Network, Transport};
 use crate::client::grpc::Member;
-use crate::client::lock::{HeldLock, LockRecord, LockWrite, StaleReason};
+use crate::client::lock::{HeldLock, LockRecord, LockWrite};
 use crate::client::{EtcdError, MemberList, READ_TIMEOUT, TxnOutcome, address};
 use crate::rules::health::reference_list;
 use crate::rules::verdict::Assessment;
-use crate::rules::{self, instance};
+use crate::rules::{self};
 use crate::spec::{EtcdSpec, Level};
-use crate::view::{ApiKind, ClusterView, EndpointAnswer, InstanceStatus, PortState};
+use crate::view::{ApiKind, ClusterView, EndpointAnswer, PortState};
 
 /// How long a yes waits for the members that it does not need, for the sake of the table.
 const GRACE: Duration = Duration::from_millis(250);
@@ -34,10 +34,6 @@ const ELECTION_TIME: Duration = Duration::from_secs(2);
 const ELECTION_PAUSE: Duration = Duration::from_millis(500);
 /// The count of heartbeats starts again whenever a member starts or stops.
 const MAX_HEARTBEAT_WAITS: usize = 3;
-/// How often EC2 is asked about one holder of the lock.
-const EC2_INTERVAL: Duration = Duration::from_secs(5);
-/// For that question. Short enough not to count as a gap between polls.
-const HOLDER_TIMEOUT: Duration = Duration::from_millis(2500);
 
 /// The listed endpoints by where they are. Those on other hosts are left out.
 pub struct LocalEndpoints {
@@ -96,18 +92,11 @@ impl FormerPeers {
     }
 }
 
-/// What EC2 last said of the instance of the lock's holder.
-struct HolderStatus {
-    instance: String,
-    asked: Duration,
-    status: InstanceStatus,
-}
-
 type LockReading = Result<Option<HeldLock>, EtcdError>;
 
 /// Reads one cluster, and remembers what later polls need.
 pub struct ClusterClient<T> {
-    transport: Rc<T>,
+    pub(super) transport: Rc<T>,
     divergences: Divergences,
     former_peers: Option<FormerPeers>,
     /// The member that was found to be really behind the local endpoint.
@@ -115,10 +104,10 @@ pub struct ClusterClient<T> {
     /// Once the local endpoint has answered for two members, it is a proxy for good.
     rotates: bool,
     pub(super) links: LinkProbe,
-    holder: Option<HolderStatus>,
+    pub(super) holder: Option<HolderStatus>,
     /// The last reading of `force-new-cluster`, and the last of a lock that could only give a warning.
     forces_new_cluster: Option<(Duration, Option<String>)>,
-    lock_for_warnings: Option<(Duration, LockReading)>,
+    pub(super) lock_for_warnings: Option<(Duration, LockReading)>,
     has_polled: bool,
     /// The addresses that served reads at the last poll, best first, each with its member if known.
     serving: Vec<(Option<u64>, String)>,
@@ -145,10 +134,6 @@ impl<T: Transport> ClusterClient<T> {
     /// The way to etcd.
     pub fn transport(&self) -> &T {
         &self.transport
-    }
-
-    pub(super) fn shared_transport(&self) -> Rc<T> {
-        self.transport.clone()
     }
 
     /// Asks the listed endpoints and then every member, side by side. `local` is the only listed
@@ -186,12 +171,15 @@ impl<T: Transport> ClusterClient<T> {
             .take()
             .filter(|(read, _)| began < *read + max_age);
         let setting = async {
-            match local.filter(|_| spec.level != Level::Quorum && !spec.is_leaving) {
-                Some(local) if known.is_none() => {
-                    Some((began, transport.forces_new_cluster(local).await))
-                }
-                _ => known,
+            if known.is_some() || spec.level == Level::Quorum || spec.is_leaving {
+                return known;
             }
+            Some((
+                began,
+                transport
+                    .forces_new_cluster(local, spec.member.as_deref())
+                    .await,
+            ))
         };
         let ((mut view, connections), setting) =
             tokio::join!(self.ask_through_election(spec, local), setting);
@@ -239,46 +227,6 @@ impl<T: Transport> ClusterClient<T> {
         view
     }
 
-    /// The finding of the etcd check. While another member holds the lock, a yes that rests on a
-    /// spare voter becomes a no.
-    pub async fn finding_with_lock(
-        &mut self,
-        assessment: &Assessment<'_>,
-        aws: &impl AwsReader,
-    ) -> Finding {
-        let mut finding = assessment.finding();
-        if let Some(cluster) = &assessment.cluster
-            && assessment.spec.level != Level::Quorum
-            && !assessment.spec.lock_key.is_empty()
-            && let Some(address) = rules::lock::address_to_read(cluster, &finding)
-        {
-            let now = self.transport.now();
-            let is_recent = |(read, _): &(Duration, _)| {
-                assessment.spec.level == Level::Member && now < *read + WARNINGS_INTERVAL
-            };
-            let (read, lock) = match self.lock_for_warnings.take().filter(is_recent) {
-                Some(recent) => recent,
-                None => {
-                    self.prefer(vec![(None, address.into())]);
-                    (
-                        now,
-                        self.read_lock(assessment.spec, &cluster.serving_ids(), aws)
-                            .await,
-                    )
-                }
-            };
-            rules::lock::apply_to_verdict(
-                &mut finding,
-                assessment.spec,
-                cluster,
-                &lock,
-                self.transport.wall_clock(),
-            );
-            self.lock_for_warnings = Some((read, lock));
-        }
-        finding
-    }
-
     /// Sets the addresses through which the lock is read and changes are made, best first.
     pub(super) fn prefer(&mut self, serving: Vec<(Option<u64>, String)>) {
         self.serving = serving;
@@ -295,72 +243,6 @@ impl<T: Transport> ClusterClient<T> {
         let url = url.and_then(|(_, address)| address.parse().ok());
         let url = url.ok_or_else(|| EtcdError::Unreachable("no member serves reads".into()))?;
         self.transport.connect(spec, &url).await
-    }
-
-    /// `None` if the lock is free. EC2 is not asked about the members that are `alive`.
-    pub(super) async fn read_lock(
-        &mut self,
-        spec: &EtcdSpec,
-        alive: &[u64],
-        aws: &impl AwsReader,
-    ) -> Result<Option<HeldLock>, EtcdError> {
-        let connection = self.connect(spec, None).await?;
-        let Some(entry) = self.transport.get(&connection, &spec.lock_key).await? else {
-            return Ok(None);
-        };
-        let mut lock = HeldLock {
-            revision: entry.revision,
-            record: LockRecord::decode(&entry.value),
-            stale: None,
-            ec2_error: None,
-        };
-        let Some(record) = &lock.record else {
-            return Ok(Some(lock));
-        };
-        // An earlier list might lack a holder that has only just joined.
-        let list = self.transport.members(&connection, READ_TIMEOUT).await?;
-        lock.stale = rules::lock::stale_in_etcd(record, &list, alive, self.transport.wall_clock());
-        if lock.stale.is_none()
-            && let Some(id) = rules::lock::instance_to_check(record, alive)
-        {
-            let status = self.holder_status(id, record, aws).await;
-            lock.stale = instance::is_gone(&status).then_some(StaleReason::InstanceGone);
-            lock.ec2_error = match status {
-                InstanceStatus::Unknown(cause) => Some(format!(
-                    "cannot tell whether {id} is gone: ec2:DescribeInstances failed ({cause})"
-                )),
-                InstanceStatus::NeverSeen => Some(format!(
-                    "EC2 does not list {id}, but it may be in another region or account"
-                )),
-                _ => None,
-            };
-        }
-        Ok(Some(lock))
-    }
-
-    async fn holder_status(
-        &mut self,
-        id: &str,
-        record: &LockRecord,
-        aws: &impl AwsReader,
-    ) -> InstanceStatus {
-        if let Some(last) = &self.holder
-            && last.instance == id
-            && self.transport.now() < last.asked + EC2_INTERVAL
-        {
-            return last.status.clone();
-        }
-        let status = tokio::select! {
-            biased;
-            status = instances::of_holder(aws, id, record, self.transport.wall_clock()) => status,
-            () = self.transport.sleep(HOLDER_TIMEOUT) => InstanceStatus::Unknown("no answer in time".into()),
-        };
-        self.holder = Some(HolderStatus {
-            instance: id.into(),
-            asked: self.transport.now(),
-            status: status.clone(),
-        });
-        status
     }
 
     async fn ask_host(

@@ -187,7 +187,7 @@ impl<T: Transport> GroupProbe<T> {
         if this.is_some_and(MemberStatus::is_healthy) {
             return;
         }
-        let transport = self.client.shared_transport();
+        let transport = self.client.transport.clone();
         if self
             .release
             .as_ref()

@@ -119,9 +119,13 @@ impl LinkProbe {
         let now = transport.now();
         self.last_open.extend(open.map(|(id, _)| (*id, now)));
         if rests_on_untested_link(spec.level, &cluster, links.host)
-            && Assessment::new(spec, view).verdict().is_ready()
+            && is_yes_otherwise(spec, view, &cluster)
         {
             links.missing_heartbeats = self.count_heartbeats(transport, spec, &cluster).await;
+            links.is_untested = self
+                .last_counts
+                .as_ref()
+                .is_none_or(|last| last.counts.is_empty());
             // The reads have proved the links of the leader that matter.
             links
                 .missing_heartbeats
@@ -198,12 +202,18 @@ impl LinkProbe {
                 let metrics = transport
                     .metrics(spec, status.serving_address()?, Duration::ZERO)
                     .await?;
-                // A peer that we cannot reach may send heartbeats too, which must not stand in for another's.
+                // A voter that only the followers reach is a vote all the same, but a learner is none.
                 let connected = metrics
                     .links
                     .iter()
                     .flat_map(|(_, peers)| peers)
-                    .filter(|id| cluster.list.contains(**id));
+                    .filter(|id| {
+                        cluster
+                            .list
+                            .members
+                            .iter()
+                            .any(|member| member.id == **id && member.is_learner)
+                    });
                 let peers: BTreeSet<_> = connected
                     .chain(&running)
                     .filter(|id| **id != status.member.id)
@@ -263,4 +273,12 @@ pub(super) fn metrics_age(spec: &EtcdSpec, is_local: bool) -> Option<Duration> {
     } else {
         (is_local && spec.level != Level::Quorum).then_some(WARNINGS_INTERVAL)
     }
+}
+
+/// Whether only a broken link could still make the answer a no. Before a FAILURE, `run` asks at the
+/// level `all`, and wants to know just whether quorum needs this member.
+fn is_yes_otherwise(spec: &EtcdSpec, view: &ClusterView, cluster: &ClusterHealth<'_>) -> bool {
+    let may_send_failure =
+        spec.guards && spec.level == Level::All && cluster.why_needed().is_none();
+    may_send_failure || Assessment::new(spec, view).verdict().is_ready()
 }

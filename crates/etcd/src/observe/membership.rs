@@ -99,6 +99,9 @@ impl<T: Transport> MembershipProbe<T> {
                  this host; name it with --etcd-member, or list only its endpoint",
             )
             .with_permanence(Permanence::UsageError)
+            } else if !self.spec.level.is_gate() && assessment.is_running_learner() {
+                // Its `join` needs the lock to make it a voter.
+                Finding::ready("this member is back, as a learner")
             } else {
                 assessment.finding_with(self.also)
             };

@@ -10,6 +10,7 @@ mod divergence;
 mod group;
 mod instances;
 mod links;
+mod lock;
 mod membership;
 mod metrics;
 mod network;
@@ -127,8 +128,13 @@ pub trait Transport {
     /// What systemd is about to do that will stop this host's member.
     async fn pending_stop(&self) -> Option<PendingStop>;
 
-    /// The setting that would make the member behind this local endpoint start a cluster of its own.
-    async fn forces_new_cluster(&self, _endpoint: &Url) -> Option<String> {
+    /// The setting that would make the member behind this local endpoint, or the one on this host
+    /// with this name, start a cluster of its own.
+    async fn forces_new_cluster(
+        &self,
+        _endpoint: Option<&Url>,
+        _name: Option<&str>,
+    ) -> Option<String> {
         None
     }
 

@@ -135,8 +135,12 @@ impl Transport for Network {
         service::pending_stop().await
     }
 
-    async fn forces_new_cluster(&self, endpoint: &Url) -> Option<String> {
-        service::forces_new_cluster(endpoint).await
+    async fn forces_new_cluster(
+        &self,
+        endpoint: Option<&Url>,
+        name: Option<&str>,
+    ) -> Option<String> {
+        service::forces_new_cluster(endpoint, name).await
     }
 
     async fn installed_release(&self) -> Option<String> {

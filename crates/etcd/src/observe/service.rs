@@ -76,20 +76,25 @@ fn is_etcd(program: &Path) -> bool {
     program.file_name().is_some_and(|name| name == "etcd")
 }
 
-/// Where `force-new-cluster` is set for the member at this endpoint. What its unit says now counts,
+/// Where `force-new-cluster` is set for the member at this endpoint, or of this name. What its unit says now counts,
 /// since that is what the next start uses. Without a unit, the running process's settings do.
-pub async fn forces_new_cluster(endpoint: &Url) -> Option<String> {
+pub async fn forces_new_cluster(endpoint: Option<&Url>, name: Option<&str>) -> Option<String> {
     let running = blocking::with_path(Path::new("/proc"), |_| Ok(search::running()))
         .await
         .ok()?;
     let member = running.into_iter().flatten().find(|etcd| {
-        etcd.shares_our_network
-            && etcd
-                .options
+        let is_at = |endpoint: &Url| {
+            etcd.options
                 .bound()
                 .iter()
                 .any(|url| url.port() == endpoint.port())
+        };
+        etcd.shares_our_network && endpoint.is_some_and(is_at)
+            || name.is_some() && etcd.options.get("name") == name
     });
+    if endpoint.is_none() && member.is_none() {
+        return None;
+    }
     match service_command(member.as_ref().and_then(|member| member.process)).await {
         Some(command) if is_etcd(&command.program) => {
             let options =

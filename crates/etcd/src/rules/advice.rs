@@ -34,6 +34,10 @@ pub(super) fn add(assessment: &Assessment<'_>, finding: &mut Finding) {
             .warnings
             .push(super::gate::forces_new_cluster(setting));
     }
+    if view.links.is_untested && spec.level.is_gate() {
+        let warning = "cannot tell whether the followers reach each other, since they serve no metrics; `cfn-ready check --etcd-require spare` on a follower tells";
+        finding.warnings.push(warning.into());
+    }
     // A worker or a proxy has not asked every member, so it has no table to show.
     let asked_every_member = |cluster: &&ClusterHealth<'_>| {
         !view.proxied && (spec.level != Level::Quorum || cluster.this.is_some())

@@ -105,11 +105,14 @@ pub fn instance_to_check<'a>(record: &'a LockRecord, alive: &[u64]) -> Option<&'
 pub fn is_shutdown_command(words: &[&str]) -> bool {
     let names: Vec<_> = words
         .iter()
+        .flat_map(|word| word.split_whitespace())
         .filter_map(|word| word.rsplit('/').next())
         .collect();
     let stops = |name: &&str| ["reboot", "shutdown", "poweroff", "halt"].contains(name);
     match names.split_first() {
-        Some((&("sudo" | "doas" | "ssh" | "systemctl"), rest)) => rest.iter().any(stops),
+        Some((&("sudo" | "doas" | "ssh" | "systemctl" | "env" | "timeout" | "nohup"), rest)) => {
+            rest.iter().any(stops)
+        }
         Some((program, _)) => stops(program),
         None => false,
     }

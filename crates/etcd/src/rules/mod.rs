@@ -20,6 +20,7 @@ pub mod links;
 pub mod lock;
 mod member;
 pub mod membership;
+pub mod own_member;
 pub mod quorum;
 #[cfg(test)]
 mod tests;

@@ -368,6 +368,12 @@ impl<'a> Assessment<'a> {
         }
     }
 
+    /// Whether this member answers as a learner.
+    pub fn is_running_learner(&self) -> bool {
+        self.own_answer()
+            .is_some_and(|(_, own)| own.read == Err(EtcdError::Learner))
+    }
+
     /// Whether an election has disturbed the poll, so that another poll is worth making at once.
     pub fn met_election(&self) -> bool {
         let answers = || self.view.answers.values();

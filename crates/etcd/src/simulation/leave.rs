@@ -143,7 +143,10 @@ impl Process {
                         let polled = self.polled;
                         let until = self.io.now() + MAX_IN_FLIGHT;
                         self.io.world().judge_disruption(host);
-                        self.io.world().judge_yes(host, polled, true, until);
+                        // A dead member at this address may be that of an earlier instance.
+                        if self.io.world().member_on(host).is_some() {
+                            self.io.world().judge_yes(host, polled, true, until);
+                        }
                         let target = probe.client.connect(&probe.spec, None).await;
                         let _ = self
                             .call(target, move |world, cluster| {

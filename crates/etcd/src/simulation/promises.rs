@@ -232,9 +232,7 @@ impl World {
                 && !member.is_learner
         };
         self.require(!owner.is_some_and(has_waiting_data), Promise::DataIsKept);
-        if self.member_on(host).is_none() {
-            self.hosts[host].may_stop_until = None;
-        }
+
         if let Some(owner) = owner {
             self.hosts[owner].may_stop_until = None;
         }

@@ -4,6 +4,7 @@ use aws::history::Activity;
 use super::*;
 use crate::rules::creation::*;
 use crate::rules::join::*;
+use crate::rules::own_member::*;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupHistory, GroupStatus, InstanceStatus, JoinRecord, PeerInstance};
 

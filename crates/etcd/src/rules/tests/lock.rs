@@ -229,6 +229,7 @@ fn the_lock_outlasts_a_stop_that_is_still_to_come() {
             .into_iter()
             .any(stops)
     );
+    assert!(is_shutdown_command(&["ssh", "a", "sudo reboot"]) && stops("timeout 5 reboot"));
     let is_back = |pending: Option<PendingStop>| {
         health_before_unlock(Finding::ready(""), pending.as_ref()).is_ready()
     };

@@ -3,6 +3,7 @@
 use super::join::{disk, peer, spec};
 use super::*;
 use crate::rules::join::*;
+use crate::rules::own_member::*;
 use crate::view::{DiskState, GroupStatus, InstanceStatus};
 
 #[test]
@@ -139,6 +140,15 @@ fn after_a_restart_join_says_what_the_peers_know() {
     );
     assert_finds(&removed, State::Broken, "has been removed");
     assert!(removed.details[0].starts_with("the other members hold the data"));
+    let of_former_member = DiskState {
+        member_id: Some(9),
+        ..disk("m1", true)
+    };
+    assert_finds(
+        &after_restart(&spec(), &down().group(), &of_former_member, false),
+        State::Broken,
+        "has been removed",
+    );
     // Without a quorum elsewhere, this may be the only copy.
     let damaged = after(all_down(), Some("/data/db"), false);
     assert!(damaged.state == State::Broken && damaged.details.is_empty());
@@ -170,4 +180,89 @@ fn only_the_alarm_of_a_member_that_is_gone_is_to_be_disarmed_at_once() {
         next(2, InstanceStatus::NeverSeen).is_empty()
             && next(0, InstanceStatus::Terminated).is_empty()
     );
+}
+
+#[test]
+fn a_member_whose_peer_port_is_open_is_not_down() {
+    let mut seen = Poll::of(3).closed(1).group();
+    assert!(is_own_member_down(&seen, &member(1)) && !is_own_member_down(&seen, &member(2)));
+    seen.local.peer_port = Some(PortState::Open);
+    assert!(!is_own_member_down(&seen, &member(1)));
+}
+
+#[test]
+fn a_learner_counts_as_back_only_while_it_answers() {
+    assert!(Poll::of(3).learner(1).assessment().is_running_learner());
+    assert!(
+        !Poll::of(3).assessment().is_running_learner()
+            && !Poll::of(3)
+                .learner(1)
+                .silent(1)
+                .assessment()
+                .is_running_learner()
+    );
+}
+
+#[test]
+fn only_a_no_that_an_election_may_have_caused_is_asked_again() {
+    let met = |poll: Poll| poll.assessment().met_election();
+    assert!(
+        met(Poll::of(3).failing(1, EtcdError::LeaderChanged)) && met(Poll::of(3).leaderless(1))
+    );
+    assert!(met(Poll::of(3).size(5).list(2, |list| list.term += 1)));
+    assert!(
+        !met(Poll::of(3).size(5)) && !met(Poll::of(3).silent(1)) && !met(Poll::of(3).leaderless(2))
+    );
+}
+
+#[test]
+fn a_member_that_does_not_answer_is_explained_by_its_peers() {
+    let reason = |poll: Poll, id| {
+        poll.silent(1)
+            .listing(&[1, 2])
+            .with(|poll| poll.view.former_id = Some(id))
+            .at(Level::Member)
+            .reason
+    };
+    assert!(reason(Poll::of(3), 1).ends_with("still list it"));
+    assert!(!reason(Poll::of(3).leaderless(2).leaderless(3), 1).contains("peers"));
+    assert!(
+        reason(
+            Poll::of(3).members(|members| members.retain(|member| member.id != 1)),
+            1
+        )
+        .contains("has been removed")
+    );
+}
+
+#[test]
+fn force_new_cluster_closes_the_gate_and_is_a_warning_elsewhere() {
+    let poll = Poll::of(3).with(|poll| poll.view.forces_new_cluster = Some("its unit".into()));
+    assert!(
+        poll.finds(Level::MayStop, State::Pending, "force-new-cluster")
+            .warnings
+            .is_empty()
+    );
+    assert!(poll.finds(Level::Member, State::Ready, "").warnings[0].contains("force-new-cluster"));
+}
+
+#[test]
+fn a_learner_without_a_leader_may_be_a_voter_by_now() {
+    let answer = |leader| {
+        let status = StatusResponse {
+            leader,
+            ..StatusResponse::default()
+        };
+        let poll = Poll::of(3)
+            .learner(1)
+            .silent(2)
+            .silent(3)
+            .answer(1, |answer| answer.status = Some(Ok(status)));
+        crate::rules::quorum::answer(&poll.spec, poll.view, None)
+    };
+    assert!(matches!(
+        answer(2),
+        base::QuorumAnswer::Cluster { needed: None }
+    ));
+    assert!(matches!(answer(0), base::QuorumAnswer::CannotTell(_)));
 }
