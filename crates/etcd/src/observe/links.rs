@@ -24,8 +24,15 @@ struct HeartbeatCounts {
     taken: Duration,
     /// The members that were running then.
     running: BTreeSet<u64>,
-    /// With the number of peers that the member runs beside, or believes to be connected to.
-    counts: BTreeMap<u64, (u64, u64)>,
+    counts: BTreeMap<u64, HeartbeatCount>,
+}
+
+struct HeartbeatCount {
+    received: u64,
+    /// How many members should be sending them.
+    peers: u64,
+    /// How often it has lost a learner. One that came and went has added to `received`.
+    learners_lost: u64,
 }
 
 /// Remembers what the next poll's evidence is compared with.
@@ -203,22 +210,32 @@ impl LinkProbe {
                     .metrics(spec, status.serving_address()?, Duration::ZERO)
                     .await?;
                 // A voter that only the followers reach is a vote all the same, but a learner is none.
+                let is_learner = |id: &&u64| {
+                    cluster
+                        .list
+                        .members
+                        .iter()
+                        .any(|member| member.id == **id && member.is_learner)
+                };
                 let connected = metrics
                     .links
                     .iter()
                     .flat_map(|(_, peers)| peers)
-                    .filter(|id| {
-                        cluster
-                            .list
-                            .members
-                            .iter()
-                            .any(|member| member.id == **id && member.is_learner)
-                    });
+                    .filter(is_learner);
                 let peers: BTreeSet<_> = connected
                     .chain(&running)
                     .filter(|id| **id != status.member.id)
                     .collect();
-                Some((status.member.id, (metrics.heartbeats?, peers.len() as u64)))
+                let lost = metrics
+                    .disconnections
+                    .iter()
+                    .filter(|(id, _)| is_learner(id));
+                let count = HeartbeatCount {
+                    received: metrics.heartbeats?,
+                    peers: peers.len() as u64,
+                    learners_lost: lost.map(|(_, times)| times).sum(),
+                };
+                Some((status.member.id, count))
             };
             let counts = join_all(cluster.voters().map(count))
                 .await
@@ -252,12 +269,13 @@ impl LinkProbe {
         let after = sample().await;
         let misses = |id: &u64| {
             let received = after.counts.get(id).zip(before.counts.get(id));
-            received.is_some_and(|((now, peers), (then, _))| {
-                misses_a_peer(
-                    now.saturating_sub(*then),
-                    *peers,
-                    after.taken - before.taken,
-                )
+            received.is_some_and(|(now, then)| {
+                now.learners_lost > then.learners_lost
+                    || misses_a_peer(
+                        now.received.saturating_sub(then.received),
+                        now.peers,
+                        after.taken - before.taken,
+                    )
             })
         };
         self.missing_heartbeats = running.iter().copied().filter(misses).collect();

@@ -1,6 +1,6 @@
 //! What a member's `/metrics` show: its database's size, its disk and its peer connections.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use base::duration::format_duration;
@@ -18,6 +18,8 @@ pub struct MemberMetrics {
     pub links: Option<(u64, BTreeSet<u64>)>,
     /// How many link heartbeats it has received from all its peers.
     pub heartbeats: Option<u64>,
+    /// How often it has lost its connection to each peer.
+    pub disconnections: BTreeMap<u64, u64>,
 }
 
 impl MemberMetrics {
@@ -32,6 +34,7 @@ impl MemberMetrics {
             warnings: warnings(&ours),
             links: links(&ours),
             heartbeats: heartbeats(&ours),
+            disconnections: ours.iter().filter_map(disconnections).collect(),
         }
     }
 }
@@ -43,14 +46,25 @@ fn links(ours: &[(&str, &str)]) -> Option<(u64, BTreeSet<u64>)> {
         .iter()
         .filter(|(series, _)| series.starts_with(ACTIVE_PEERS))
     {
-        let id =
-            |label| u64::from_str_radix(series.split_once(label)?.1.split('"').next()?, 16).ok();
+        let id = |label| member_id(series, label);
         own = Some(id("Local=\"")?);
         if value.parse::<f64>().ok()? > 0.0 {
             peers.insert(id("Remote=\"")?);
         }
     }
     Some((own?, peers))
+}
+
+fn disconnections((series, value): &(&str, &str)) -> Option<(u64, u64)> {
+    let labels = series.strip_prefix("etcd_network_disconnected_peers_total{")?;
+    Some((
+        member_id(labels, "Remote=\"")?,
+        value.parse::<f64>().ok()? as u64,
+    ))
+}
+
+fn member_id(series: &str, label: &str) -> Option<u64> {
+    u64::from_str_radix(series.split_once(label)?.1.split('"').next()?, 16).ok()
 }
 
 /// etcd counts their bytes as received from member 0. A heartbeat is an empty raft message, whose

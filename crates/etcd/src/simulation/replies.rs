@@ -234,6 +234,11 @@ impl Transport for Replies {
             warnings: Vec::new(),
             links: Some((own, peers.collect())),
             heartbeats: Some(world.hosts[target].heartbeats),
+            disconnections: world
+                .hosts
+                .iter()
+                .filter_map(|host| Some((host.data?.1, host.disconnections)))
+                .collect(),
         }))
     }
 

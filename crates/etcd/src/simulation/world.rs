@@ -37,6 +37,9 @@ pub struct Host {
     pub is_elsewhere: bool,
     /// How many link heartbeats its etcd has received.
     pub heartbeats: u64,
+    /// How often its peers have lost their connection to it.
+    pub disconnections: u64,
+    was_up: bool,
     /// A shutdown has been ordered, and has not happened yet.
     pub is_shutting_down: bool,
     /// The files in the state directory.
@@ -273,6 +276,11 @@ impl World {
             if let Some((cluster, id)) = self.hosts[host].data.filter(|_| self.is_up(host)) {
                 self.clusters[cluster].last_up.insert(id, self.now);
             }
+        }
+        for number in 0..self.hosts.len() {
+            let is_up = self.is_up(number);
+            let host = &mut self.hosts[number];
+            host.disconnections += u64::from(std::mem::replace(&mut host.was_up, is_up) && !is_up);
         }
         self.send_heartbeats();
         self.serving = None;

@@ -175,7 +175,7 @@ fn data_is_ours_only_by_our_record_or_by_our_name_in_the_environment_file() {
     assert!(
         owner(DiskState::default(), false)
             .unwrap_err()
-            .contains("did not set up")
+            .contains("cannot tell whose data")
     );
     assert!(owner(unwritten, false).is_err());
 }
