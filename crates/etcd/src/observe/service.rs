@@ -89,8 +89,8 @@ pub async fn forces_new_cluster(endpoint: Option<&Url>, name: Option<&str>) -> O
                 .iter()
                 .any(|url| url.port() == endpoint.port())
         };
-        etcd.shares_our_network && endpoint.is_some_and(is_at)
-            || name.is_some() && etcd.options.get("name") == name
+        let is_named = name.is_some() && etcd.options.get("name") == name;
+        etcd.shares_our_network && (endpoint.is_some_and(is_at) || is_named)
     });
     if endpoint.is_none() && member.is_none() {
         return None;
