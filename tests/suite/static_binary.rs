@@ -53,7 +53,8 @@ fn it_resolves_a_name_that_appears_late_without_loading_an_nss_module() {
     run.wait().exits(0);
     let trace = aws.disk.read("trace");
     assert!(trace.contains("/etc/hosts"), "{trace}");
-    // A binary on glibc opens both.
+    // A binary on glibc opens both, as `chroot` has done before it.
+    let trace = trace.rsplit("execve(").next().unwrap();
     assert!(
         !trace.contains("nsswitch.conf") && !trace.contains("libc.so"),
         "{trace}"

@@ -185,6 +185,26 @@ impl Cluster {
         });
     }
 
+    /// Waits until the members that answer agree on one of them as the leader, or all have none
+    /// and are too few to elect one.
+    pub fn wait_out_election(&self) {
+        eventually("the election is over", || {
+            let status = |member| {
+                let ran = self.ctl_at(&self.url(member), "endpoint status -w json");
+                let reply: serde_json::Value = serde_json::from_str(&ran.stdout).ok()?;
+                let status = &reply[0]["Status"];
+                Some((
+                    status["header"]["member_id"].as_u64()?,
+                    status["leader"].as_u64(),
+                ))
+            };
+            let answers: Vec<_> = self.running().filter_map(status).collect();
+            let agree_on = |leader| answers.iter().all(|(_, named)| *named == leader);
+            answers.iter().any(|(id, _)| agree_on(Some(*id)))
+                || (agree_on(None) && 2 * answers.len() <= self.members.len())
+        });
+    }
+
     /// A member's id in hex, as `asked` lists it.
     pub fn id(&self, asked: usize, member: usize) -> String {
         let list = self.ctl(asked, "member list");

@@ -39,6 +39,7 @@ fn a_frozen_member_is_judged_by_the_peers_that_run_remembers() {
     list_them();
 
     cluster.kill(1);
+    cluster.wait_out_election();
     gate(&cluster, &remembered)
         .says("may not be stopped")
         .exits(1);

@@ -38,6 +38,7 @@ fn an_old_member_that_is_still_registered_is_no_spare_alive_or_dead() {
         .exits(1);
     let remove = format!("member remove {}", cluster.id(0, old));
     cluster.kill(old);
+    cluster.wait_out_election();
     check(&cluster, SPARE).says(&remove).exits(1).says("3 of 4");
     cluster.kill(3 - old);
     check(&cluster, "--etcd-require quorum").exits(1);

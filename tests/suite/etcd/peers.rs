@@ -139,6 +139,7 @@ fn four_of_five_may_lose_one_more_and_three_may_not() {
         .exits(1)
         .finds("etcd:level", "pending", "not every voter");
     cluster.kill(3);
+    cluster.wait_out_election();
     gate(&cluster, "").says("3 of 5 voters healthy").exits(1);
     check(&cluster, "--etcd-require spare").exits(1);
 }

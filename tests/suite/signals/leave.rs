@@ -132,7 +132,8 @@ fn the_deadline_counts_from_the_notice_and_gives_the_chosen_result() {
 fn the_first_way_into_a_warm_pool_is_no_departure() {
     let aws = Aws::start();
     aws.state().lifecycle_state = Some("Warmed:Running".into());
-    aws.state().hook_name = TERMINATE_HOOK;
+    // Only the launch hook is open.
+    aws.state().hook_name = "launch";
     let _leave = aws.leave("");
     eventually("a second look at the target state", || {
         let requests = aws.server.requests();

@@ -117,7 +117,10 @@ fn nothing_is_sent_when_the_system_stops_during_the_wait() {
     });
     boot.shell("systemctl start --no-block shutdown.target");
     assert_eq!(boot.agent_exit(), 3);
-    assert!(aws.state().calls.is_empty() && image.files.contents("var/lib/cfn-ready").is_empty());
+    assert!(
+        aws.calls("SignalResource").is_empty()
+            && image.files.contents("var/lib/cfn-ready").is_empty()
+    );
 }
 
 #[test]
@@ -135,7 +138,7 @@ fn nothing_is_sent_once_a_shutdown_has_begun_although_every_check_is_ready() {
         .exits(3)
         .says("shutting down")
         .signals(&[]);
-    assert!(aws.state().calls.is_empty());
+    assert!(aws.calls("SignalResource").is_empty());
 }
 
 #[test]

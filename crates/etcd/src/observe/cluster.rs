@@ -30,7 +30,7 @@ use crate::view::{ApiKind, ClusterView, EndpointAnswer, PortState};
 /// How long a yes waits for the members that it does not need, for the sake of the table.
 const GRACE: Duration = Duration::from_millis(250);
 /// The first poll may be the only one, so it is repeated during an election, for as long as one takes.
-const ELECTION_TIME: Duration = Duration::from_secs(2);
+const ELECTION_TIME: Duration = Duration::from_secs(3);
 const ELECTION_PAUSE: Duration = Duration::from_millis(500);
 /// The count of heartbeats starts again whenever a member starts or stops.
 const MAX_HEARTBEAT_WAITS: usize = 3;
