@@ -28,7 +28,7 @@ fn make_old(value: &mut Value) {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn the_leader_may_not_stop_while_packets_between_its_followers_vanish() {
+fn since_3_4_the_leader_may_not_stop_while_packets_between_its_followers_vanish() {
     let group = Instances::of(Cluster::start(3));
     let leader = group.cluster.leader();
     let (one, other) = ((leader + 1) % 3, (leader + 2) % 3);

@@ -74,6 +74,7 @@ fn a_dead_member_is_let_go_once_its_remembered_peers_have_a_quorum_without_it() 
     aws.run(&flags).signals(&["FAILURE withheld"]);
     cluster.launch(2, "");
     cluster.ctl(2, "put a b");
+    cluster.wait_until_serving(1);
     aws.run(&flags).says("accepted");
     assert_eq!(aws.effects(), ["stack FAILURE"]);
 }

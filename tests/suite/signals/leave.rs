@@ -1,7 +1,6 @@
 //! `leave` without etcd: the notice, the drain, and the terminate hook under AWS's faults.
 
 use testbed::aws::{Fault, error_xml};
-use testbed::departing::TERMINATE_HOOK;
 use testbed::{Agent, Aws, Reply, Server, eventually};
 
 const COMPLETE: &str = "CompleteLifecycleAction";

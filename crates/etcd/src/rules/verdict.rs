@@ -388,9 +388,12 @@ impl<'a> Assessment<'a> {
             .filter(|answer| answer.read.is_ok())
             .filter_map(|answer| answer.list.as_ref().ok());
         let mut terms = terms.map(|list| list.term).filter(|term| *term > 0);
-        let is_disturbed = { errors }
-            .any(|error| matches!(error, EtcdError::LeaderChanged | EtcdError::NoLeader))
-            || terms.any(|term| term != self.term());
+        let is_disturbed = { errors }.any(|error| {
+            matches!(
+                error,
+                EtcdError::LeaderChanged | EtcdError::NoLeader | EtcdError::Lagging
+            )
+        }) || terms.any(|term| term != self.term());
         is_disturbed && !self.verdict().is_ready()
     }
 
