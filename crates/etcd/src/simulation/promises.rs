@@ -274,9 +274,13 @@ impl World {
                 None => has_joined && !(it.wants_reboot && self.can_spare(host, self.now, false)),
             }
         };
-        let holder = self
+        // The lock of a `join` that has made its member a voter keeps nobody waiting.
+        let lock = self
             .serving
-            .and_then(|cluster| self.clusters[cluster].lock_record()?.holder.instance);
+            .and_then(|cluster| self.clusters[cluster].lock_record());
+        let holder = lock
+            .filter(|lock| lock.holder.member.is_some())
+            .and_then(|lock| lock.holder.instance);
         let existing = self.existing();
         self.active().len() == self.setup.size
             && existing
