@@ -101,7 +101,10 @@ impl World {
     /// `lock` or `leave` has let this host's member stop, or be `removed`, at any time `until` then.
     pub fn judge_yes(&mut self, host: usize, polled: Duration, removed: bool, until: Duration) {
         // A removal that was on its way has taken effect since the poll.
-        if self.hosts[host].data.is_some() && self.member_on(host).is_none() {
+        let mut members = self.clusters.iter().flat_map(|cluster| &cluster.members);
+        if self.member_on(host).is_none()
+            && !members.any(|member| member.name == self.hosts[host].id)
+        {
             return;
         }
         self.require(self.other_may_stop(host).is_none(), Promise::OneHolder);
