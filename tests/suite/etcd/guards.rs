@@ -203,7 +203,7 @@ fn since_3_4_a_member_that_would_force_a_new_cluster_may_not_be_restarted() {
 
 #[test]
 #[ignore = "needs root and etcd: run `make test`"]
-fn one_check_just_after_the_leader_has_died_asks_again() {
+fn since_3_4_one_check_just_after_the_leader_has_died_asks_again() {
     let mut group = Instances::of(Cluster::start(3));
     let leader = group.cluster.leader();
     group.cluster.kill(leader);
