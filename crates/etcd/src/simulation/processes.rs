@@ -128,7 +128,7 @@ impl Process {
         &mut self,
         machine: &mut impl LockMachine,
         level: Level,
-        is_unlock: bool,
+        mut is_unlock: bool,
     ) -> Verdict {
         let mut probe = self.membership_probe(level);
         let mut event = LockEvent::Start;
@@ -146,7 +146,8 @@ impl Process {
                         event = LockEvent::Polled(self.poll(&mut probe).await.into())
                     }
                     LockAction::Write(write) => {
-                        if is_unlock {
+                        // Only the first delete is judged: one that got no answer may have freed the lock.
+                        if std::mem::take(&mut is_unlock) {
                             self.io.world().judge_unlock(self.etcd_since, self.polled);
                         }
                         let target = probe.client.connect(&probe.spec, None).await;
