@@ -82,11 +82,15 @@ impl<'a> ClusterHealth<'a> {
             has_quorum: serving().next().is_some(),
             broken_links: Vec::new(),
         };
+        let has_votes_to_spare = cluster.healthy() > cluster.quorum() + 1;
         cluster.broken_links = cluster.healthy_pairs();
         cluster.broken_links.retain(|[one, other]| {
             let are_followers = leader.is_none_or(|leader| ![one.id, other.id].contains(&leader));
             view.links.is_broken(one.id, other.id)
-                || (are_followers && view.links.lacks_heartbeats(one.id, other.id))
+                || (are_followers
+                    && view
+                        .links
+                        .lacks_heartbeats(one.id, other.id, has_votes_to_spare))
         });
         Some(cluster)
     }

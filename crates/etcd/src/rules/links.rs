@@ -65,14 +65,18 @@ impl PeerLinks {
         votes.map(|is_up| if is_up { 1 } else { -1 }).sum::<i32>() < 0
     }
 
-    /// Whether the counts of heartbeats point to the link between these two followers. A cut in one
-    /// direction shows at one end only, and then any of that member's links may be the one.
-    pub fn lacks_heartbeats(&self, one: u64, other: u64) -> bool {
-        let ends = [one, other]
-            .iter()
-            .filter(|id| self.missing_heartbeats.contains(id))
-            .count();
-        ends > 0 && ends == self.missing_heartbeats.len().min(2)
+    /// Whether the counts of heartbeats point to the link between these two followers.
+    ///
+    /// A cut in one direction shows at one end only, and then any of that member's links may be the one.
+    /// Two members that miss a peer most likely miss each other. That is assumed only if the cluster
+    /// `has_votes_to_spare`, so that it would also elect a leader if each had lost another link.
+    pub fn lacks_heartbeats(&self, one: u64, other: u64, has_votes_to_spare: bool) -> bool {
+        let misses = |id| self.missing_heartbeats.contains(&id);
+        if has_votes_to_spare && self.missing_heartbeats.len() > 1 {
+            misses(one) && misses(other)
+        } else {
+            misses(one) || misses(other)
+        }
     }
 
     /// Explains a member that does not answer at its client URL.

@@ -42,6 +42,8 @@ fn a_follower_that_misses_heartbeats_makes_the_leader_needed() {
             "cannot reach each other",
         );
     }
+    // Each of the two may be cut from the third follower, in one direction.
+    missing(4, &followers[..2]).finds(Level::MayStop, State::Pending, "could elect no leader");
     assert_eq!(missing(5, &followers[..2]).cluster().broken_links.len(), 1);
     assert_eq!(missing(5, &followers[..1]).cluster().broken_links.len(), 3);
     assert!(missing(3, &[leader]).cluster().broken_links.is_empty());
