@@ -15,6 +15,9 @@ use crate::view::{DiskState, GroupStatus};
 /// The pause after a poll that led to no change.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
+/// How long an etcd that has just read the environment file may take to write its first data.
+const START_SETTLES: Duration = Duration::from_secs(2);
+
 /// Why an action of `join` failed.
 #[derive(Debug, thiserror::Error)]
 pub enum JoinError {
@@ -78,6 +81,9 @@ enum State {
     },
     /// The change that is under way, and those that follow it whether or not it succeeds.
     CleaningUp(JoinChange, std::vec::IntoIter<JoinChange>),
+    /// Reading the disk before this removal of its own learner. Data of a removed member would keep
+    /// the instance out for good.
+    CheckingForData(JoinChange, std::vec::IntoIter<JoinChange>),
 }
 
 /// Makes this instance a voter.
@@ -142,6 +148,20 @@ impl Join {
                     self.finding.warnings.push(why.reason);
                 }
                 self.clean_up(rest)
+            }
+            (State::CheckingForData(removal, rest), event) => {
+                let change = match event {
+                    JoinEvent::DiskRead { disk, .. } if !disk.has_data => Some(removal),
+                    JoinEvent::DiskRead { disk, .. } => {
+                        disk.record.map(JoinChange::WriteEnvironment)
+                    }
+                    _ => None,
+                };
+                let Some(change) = change else {
+                    return self.clean_up(rest);
+                };
+                self.state = State::CleaningUp(change.clone(), rest);
+                self.begin(change)
             }
             (State::Applying(change), event) => match self.after_change(&change, event) {
                 Some(step) => self.take(step, now),
@@ -219,6 +239,10 @@ impl Join {
         let Some(change) = changes.next() else {
             return vec![JoinAction::Finish];
         };
+        if matches!(change, JoinChange::Remove(..)) {
+            self.state = State::CheckingForData(change, changes);
+            return vec![JoinAction::Sleep(START_SETTLES), JoinAction::ReadDisk];
+        }
         self.state = State::CleaningUp(change.clone(), changes);
         self.begin(change)
     }

@@ -324,17 +324,17 @@ impl Inputs<'_> {
                 Ok(()) => JoinStep::Apply(JoinChange::SaveRecord(self.record(String::new()))),
             },
         };
-        let is_removal = matches!(step, JoinStep::Apply(JoinChange::Remove(..)));
-        // A member that is about to stop must not become a voter.
         let lock = seen.lock.as_ref().ok().and_then(Option::as_ref);
         let may_stop = lock
             .zip(startable)
             .is_some_and(|(lock, this)| lock.is_held_by(this.member.id));
-        self.take_lock(
-            cluster,
-            is_removal || (cluster.healthy() < spec.size && !may_stop),
-        )
-        .unwrap_or(step)
+        let is_repair = match step {
+            JoinStep::Apply(JoinChange::Remove(..)) => true,
+            // A learner that is about to stop must not become a voter. It must start, or `unlock` would wait for ever.
+            JoinStep::Apply(JoinChange::Promote(_)) if may_stop => false,
+            _ => may_stop || cluster.healthy() < spec.size,
+        };
+        self.take_lock(cluster, is_repair).unwrap_or(step)
     }
 
     fn refuse_old_release(&self) -> Option<JoinStep> {

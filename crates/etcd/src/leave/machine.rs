@@ -17,7 +17,7 @@ use crate::lock::{
     StabilityWindow,
 };
 use crate::rules::lock::REMOVAL_SETTLES;
-use crate::rules::membership::{pin, shortfall};
+use crate::rules::membership::{may_go_without_lock, pin, shortfall};
 use crate::spec::{HookResult, LeaveSpec};
 use crate::view::{DesiredCapacity, MemberHealth, Membership, MembershipStatus};
 
@@ -100,6 +100,7 @@ enum Exemption {
     GroupEnds,
     Removed,
     NoMember,
+    Learner,
 }
 
 /// The attempts to remove this member. They add up over every grant of one departure.
@@ -239,8 +240,8 @@ impl Leave {
         let must_check = match actions.last() {
             Some(LeaveAction::Drain) => true,
             Some(LeaveAction::Poll) => {
-                matches!(self.phase, Phase::Granted { .. })
-                    || std::mem::take(&mut self.seems_retained)
+                std::mem::take(&mut self.seems_retained)
+                    || matches!(self.phase, Phase::Granted { .. })
             }
             _ => false,
         };
@@ -307,7 +308,16 @@ impl Leave {
         if let Some(actions) = self.without_member(&status) {
             return actions;
         }
+        if self.departure.destination == Destination::Termination && may_go_without_lock(&status) {
+            return self.exempt(
+                Exemption::Learner,
+                "this member is a learner, and has no vote",
+            );
+        }
         if let Phase::Granted { revision } = self.phase {
+            if self.seems_retained {
+                return vec![LeaveAction::Poll];
+            }
             if let Some(this) = status.member()
                 && status
                     .own_lock()

@@ -41,6 +41,8 @@ pub struct LinkProbe {
     /// When each member's peer port last accepted a connection.
     last_open: BTreeMap<u64, Duration>,
     last_counts: Option<HeartbeatCounts>,
+    /// The members that have ever given a count.
+    counted: BTreeSet<u64>,
     missing_heartbeats: BTreeSet<u64>,
     has_waited: bool,
 }
@@ -267,16 +269,16 @@ impl LinkProbe {
             }
         };
         let after = sample().await;
-        let misses = |id: &u64| {
-            let received = after.counts.get(id).zip(before.counts.get(id));
-            received.is_some_and(|(now, then)| {
+        self.counted
+            .extend(before.counts.keys().chain(after.counts.keys()));
+        let misses = |id: &u64| match after.counts.get(id).zip(before.counts.get(id)) {
+            Some((now, then)) => {
+                let received = now.received.saturating_sub(then.received);
                 now.learners_lost > then.learners_lost
-                    || misses_a_peer(
-                        now.received.saturating_sub(then.received),
-                        now.peers,
-                        after.taken - before.taken,
-                    )
-            })
+                    || misses_a_peer(received, now.peers, after.taken - before.taken)
+            }
+            // It serves metrics, so a read has failed, and its links are not proved.
+            None => self.counted.contains(id),
         };
         self.missing_heartbeats = running.iter().copied().filter(misses).collect();
         self.last_counts = Some(after);

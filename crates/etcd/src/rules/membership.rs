@@ -1,6 +1,8 @@
 //! Which member is this host's, even when it does not answer, and whether it must wait for a
 //! replacement before it leaves.
 
+use std::time::Duration;
+
 use base::MemberAnswer;
 use base::text::count;
 
@@ -9,6 +11,9 @@ use super::verdict::Assessment;
 use crate::client::grpc::Member;
 use crate::client::lock::LockStage;
 use crate::view::{ClusterView, DesiredCapacity, MemberHealth, Membership, MembershipStatus};
+
+/// `join` promotes no learner after the notice. By this time, a promotion that was on its way has taken effect.
+const PROMOTION_SETTLES: Duration = Duration::from_secs(30);
 
 /// The id of the member that gave this answer.
 pub fn member_id(answer: &MemberAnswer) -> Option<u64> {
@@ -104,6 +109,17 @@ fn removed_or_unknown(id: u64, members: &[MemberHealth]) -> Membership {
         return Membership::Removed(id);
     }
     Membership::Unknown
+}
+
+/// Whether this member is a learner that may be terminated while another member holds the lock. The
+/// holder may be waiting for a replacement, which cannot join beside a learner. The status's times
+/// count from the notice, or from later.
+pub fn may_go_without_lock(status: &MembershipStatus) -> bool {
+    let is_held_by_another = matches!(status.lock, Ok(Some(_))) && status.own_lock().is_none();
+    is_held_by_another
+        && status.member().is_some_and(|this| this.is_learner)
+        && status.finding.is_ready()
+        && status.began >= PROMOTION_SETTLES
 }
 
 /// Why the cluster is too small to let this member go, if it is. `size` is `--etcd-size`.

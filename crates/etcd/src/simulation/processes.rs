@@ -65,6 +65,7 @@ impl Process {
         let limit = if is_forgotten { 200 } else { 20 };
         let pause = self.io.world().up_to(Duration::from_secs(limit));
         let off_until = self.io.world().hosts[host].off_until;
+        let member = self.io.world().member_on(host).map(|member| member.id);
         self.simulation.after(pause, move |world| {
             // A power cut has done the job already.
             if world.is_on(host) && world.hosts[host].off_until == off_until {
@@ -72,7 +73,10 @@ impl Process {
                 world.count("rebooted");
                 let pause = Duration::from_secs(1) + world.up_to(Duration::from_secs(20));
                 world.power_off(host, pause);
-                world.forget_uptime(host);
+                // If `join` has replaced the member that had the yes, this is an ordinary fault.
+                if world.member_on(host).map(|member| member.id) == member {
+                    world.forget_uptime(host);
+                }
                 simulation.kill(host, |_| true);
             }
         });
@@ -240,23 +244,7 @@ impl Process {
     }
 
     pub fn lock_spec(&self) -> LockSpec {
-        LockSpec {
-            etcd: EtcdSpec {
-                endpoints: vec!["http://127.0.0.1:2379".parse().unwrap()],
-                size: Some(self.setup.size),
-                lock_key: "lock".into(),
-                ..EtcdSpec::default()
-            },
-            also_required: None,
-            healthy: Level::Member,
-            state_dir: "/state".into(),
-            reason: None,
-            command_limit: TIMEOUT,
-            unlock_timeout: TIMEOUT,
-            is_forced: false,
-            is_configured: true,
-            data_dir: None,
-        }
+        LockSpec::for_test(self.setup.size)
     }
 
     pub fn membership_probe(&self, level: Level) -> MembershipProbe<Replies> {
@@ -391,5 +379,28 @@ impl Process {
 
     pub fn elapsed(&self) -> Duration {
         self.io.now() - self.began
+    }
+}
+
+impl LockSpec {
+    /// The settings of a member in a cluster of this size.
+    pub fn for_test(size: usize) -> LockSpec {
+        LockSpec {
+            etcd: EtcdSpec {
+                endpoints: vec!["http://127.0.0.1:2379".parse().unwrap()],
+                size: Some(size),
+                lock_key: "lock".into(),
+                ..EtcdSpec::default()
+            },
+            also_required: None,
+            healthy: Level::Member,
+            state_dir: "/state".into(),
+            reason: None,
+            command_limit: TIMEOUT,
+            unlock_timeout: TIMEOUT,
+            is_forced: false,
+            is_configured: true,
+            data_dir: None,
+        }
     }
 }

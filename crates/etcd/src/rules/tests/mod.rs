@@ -6,6 +6,7 @@ mod instance;
 mod join;
 mod links;
 mod lock;
+mod machines;
 mod membership;
 mod own_member;
 mod properties;

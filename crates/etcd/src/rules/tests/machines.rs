@@ -1,0 +1,157 @@
+//! The machines of `join` and `leave`, in cases that are too rare for a short simulation.
+
+use base::Timing;
+
+use super::join::{disk, spec};
+use super::*;
+use crate::client::TxnOutcome;
+use crate::join::{Join, JoinAction, JoinChange, JoinEvent};
+use crate::leave::{Departure, Destination, Leave, LeaveAction, LeaveEvent, LeavePoll};
+use crate::spec::{HookResult, LeaveSpec, LockSpec};
+use crate::view::{DesiredCapacity, DiskState, GroupStatus};
+
+/// This instance's learner has never started, and the lock is granted to `member`, or else to its `join`.
+fn unstarted_learner(member: Option<&str>) -> Box<GroupStatus> {
+    let lock = held(1, |record| {
+        record.holder.member = member.map(Into::into);
+        record.holder.name.clear();
+        record.holder.instance = Some("m1".into());
+    });
+    Box::new(GroupStatus {
+        lock: Ok(Some(lock)),
+        ..Poll::of(4).learner(1).never_started(1).closed(1).group()
+    })
+}
+
+fn change(actions: &[JoinAction]) -> &JoinChange {
+    match actions {
+        [JoinAction::Apply(change)] => change,
+        _ => panic!("{actions:?}"),
+    }
+}
+
+#[test]
+fn a_learner_starts_though_it_holds_the_lock_for_a_stop() {
+    let polled = JoinEvent::Polled(unstarted_learner(Some("1")), disk("m1", false));
+    let actions = Join::new(spec(), seconds(90), 1).next(polled, seconds(0));
+    assert!(
+        matches!(change(&actions), JoinChange::WriteEnvironment(_)),
+        "{actions:?}"
+    );
+}
+
+#[test]
+fn at_its_deadline_join_keeps_a_learner_that_has_just_written_data() {
+    let after_cleanup = |has_data| {
+        let mut join = Join::new(spec(), seconds(90), 1);
+        let mut next = |event| join.next(event, seconds(90));
+        next(JoinEvent::Polled(
+            unstarted_learner(None),
+            disk("m1", false),
+        ));
+        next(JoinEvent::Stop {
+            is_interrupted: false,
+        });
+        let actions = next(JoinEvent::EtcdPolled(unstarted_learner(None)));
+        assert_eq!(change(&actions), &JoinChange::DeleteEnvironment);
+        assert_eq!(next(JoinEvent::Applied).last(), Some(&JoinAction::ReadDisk));
+        let disk = DiskState {
+            has_data,
+            ..disk("m1", false)
+        };
+        change(&next(JoinEvent::DiskRead {
+            instance: "m1".into(),
+            disk,
+        }))
+        .clone()
+    };
+    assert!(matches!(after_cleanup(false), JoinChange::Remove(..)));
+    assert!(matches!(
+        after_cleanup(true),
+        JoinChange::WriteEnvironment(_)
+    ));
+}
+
+fn leave(destination: Destination) -> Leave {
+    let spec = LeaveSpec {
+        hook: String::new(),
+        lock: Some(LockSpec::for_test(3)),
+        removes_member: true,
+        drain: None,
+        drain_limit: seconds(900),
+        on_return: String::new(),
+        waits_for_next_hook: false,
+        on_timeout: HookResult::Abandon,
+        timing: Timing {
+            timeout: seconds(900),
+            stable_for: Duration::ZERO,
+            fail_after: None,
+        },
+        state_dir: "/state".into(),
+    };
+    let departure = Departure {
+        destination,
+        noticed: 1000,
+        drained: false,
+        result: None,
+        member: None,
+    };
+    Leave::new(&spec, departure, "i-1", 1000, 1)
+}
+
+fn polled(status: MembershipStatus, seems_retained: bool) -> LeaveEvent {
+    LeaveEvent::Polled(Box::new(LeavePoll {
+        status,
+        capacity: DesiredCapacity::Known(3),
+        leader: Some(2),
+        seems_retained,
+    }))
+}
+
+#[test]
+fn a_learner_that_is_being_terminated_does_not_wait_for_the_holder_of_the_lock() {
+    let continues = |destination, poll: Poll, lock, waited, state| {
+        let status = MembershipStatus {
+            began: seconds(waited),
+            finding: Finding::new(state, ""),
+            ..poll.status(Membership::Member(1), lock)
+        };
+        let actions = leave(destination).next(polled(status, false), seconds(waited));
+        actions.contains(&LeaveAction::Complete(HookResult::Continue))
+    };
+    let learner = || Poll::of(3).learner(1).listing(&[2]);
+    let lock = |id| Some(held(id, |_| {}));
+    let (ends, ready) = (Destination::Termination, State::Ready);
+    assert!(continues(ends, learner(), lock(2), 30, ready));
+    assert!(!continues(ends, learner(), lock(2), 29, ready));
+    assert!(!continues(ends, learner(), lock(2), 30, State::Pending));
+    assert!(!continues(ends, learner(), lock(1), 30, ready));
+    assert!(!continues(ends, learner(), None, 30, ready));
+    assert!(!continues(ends, Poll::of(3), lock(2), 30, ready));
+    assert!(!continues(
+        Destination::WarmPool,
+        learner(),
+        lock(2),
+        30,
+        ready
+    ));
+}
+
+#[test]
+fn a_member_is_not_removed_after_a_poll_that_found_its_instance_retained() {
+    let last_action = |seems_retained| {
+        let mut machine = leave(Destination::Termination);
+        let mut next = |event| machine.next(event, seconds(0)).pop().unwrap();
+        let own = || Poll::of(3).status(Membership::Member(1), Some(held(1, |_| {})));
+        next(polled(own(), false));
+        next(polled(own(), false));
+        next(LeaveEvent::LockWritten(Ok(TxnOutcome::Done(5))));
+        assert_eq!(next(LeaveEvent::Retained(false)), LeaveAction::Poll);
+        next(polled(own(), seems_retained))
+    };
+    assert_eq!(last_action(false), LeaveAction::RemoveMember(1));
+    assert_eq!(
+        last_action(true),
+        LeaveAction::CheckRetained { wait: false }
+    );
+}
