@@ -7,8 +7,10 @@ use aws::AwsError;
 use base::Finding;
 
 use super::planner::{JoinChange, JoinStep, NEEDS_ROOT, Planner, own_lock};
-use crate::client::{EtcdError, TxnOutcome};
+use crate::client::{EtcdError, MemberList, TxnOutcome};
 use crate::lock::Claim;
+use crate::rules::join::serving;
+use crate::rules::lock::CHANGE_SETTLES;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupStatus};
 
@@ -96,6 +98,8 @@ pub struct Join {
     possible_holder: Option<String>,
     /// This instance's id, once it has asked for its learner to be added.
     learner_requested_by: Option<String>,
+    /// Until then, a promotion that got no reply may still take effect, and so needs the lock.
+    promotion_settles_at: Duration,
     /// What `join` is waiting for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
@@ -111,6 +115,7 @@ impl Join {
             state: State::Observing,
             possible_holder: None,
             learner_requested_by: None,
+            promotion_settles_at: Duration::ZERO,
             finding: Finding::unknown("no answer yet"),
             changes: Vec::new(),
         }
@@ -118,6 +123,25 @@ impl Join {
 
     /// `now` counts from the start.
     pub fn next(&mut self, event: JoinEvent, now: Duration) -> Vec<JoinAction> {
+        let has_no_reply = match &event {
+            JoinEvent::Failed(JoinError::Etcd(error)) => {
+                error.is_unavailable() || matches!(error, EtcdError::Unreachable(_))
+            }
+            event => matches!(event, JoinEvent::Stop { .. }),
+        };
+        if has_no_reply && matches!(self.state, State::Applying(JoinChange::Promote(_))) {
+            self.promotion_settles_at = now + CHANGE_SETTLES;
+        }
+        let mut actions = self.after(event, now);
+        if matches!(&actions[..], [JoinAction::Apply(JoinChange::WriteLock(write))] if write.record.is_none())
+            && now < self.promotion_settles_at
+        {
+            actions.insert(0, JoinAction::Sleep(self.promotion_settles_at - now));
+        }
+        actions
+    }
+
+    fn after(&mut self, event: JoinEvent, now: Duration) -> Vec<JoinAction> {
         let is_dry_run = self.planner.spec.dry_run;
         match (std::mem::replace(&mut self.state, State::Observing), event) {
             (_, JoinEvent::Stop { is_interrupted }) => {
@@ -213,6 +237,10 @@ impl Join {
     }
 
     fn note_lock(&mut self, seen: &GroupStatus) {
+        let has_no_learner = |list: &MemberList| list.voters().len() == list.members.len();
+        if serving(&seen.view).any(|(_, _, list)| has_no_learner(list)) {
+            self.promotion_settles_at = Duration::ZERO;
+        }
         if seen.lock.is_ok() {
             self.possible_holder = own_lock(seen).map(|_| seen.instance.clone());
         }

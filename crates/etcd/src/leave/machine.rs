@@ -16,7 +16,7 @@ use crate::lock::{
     Acquire, LockAction, LockEvent, LockMachine, LockPurpose, LockRequest, POLL_INTERVAL,
     StabilityWindow,
 };
-use crate::rules::lock::REMOVAL_SETTLES;
+use crate::rules::lock::CHANGE_SETTLES;
 use crate::rules::membership::{may_go_without_lock, pin, shortfall};
 use crate::spec::{HookResult, LeaveSpec};
 use crate::view::{DesiredCapacity, MemberHealth, Membership, MembershipStatus};
@@ -227,7 +227,7 @@ impl Leave {
             }
             LeaveEvent::LeaderMoveSent => poll_after(POLL_INTERVAL),
             LeaveEvent::RemovalSent => {
-                self.removal.settles_at = now + REMOVAL_SETTLES;
+                self.removal.settles_at = now + CHANGE_SETTLES;
                 poll_after(POLL_INTERVAL)
             }
             LeaveEvent::Completed(reply) => self.after_reply(reply, now),

@@ -17,9 +17,9 @@ use crate::view::{ApiKind, MembershipStatus, PendingStop};
 const CLAIM_LIFETIME: Duration = Duration::from_secs(60);
 /// A lock that is older than this has probably been forgotten.
 const OLD_LOCK: Duration = Duration::from_secs(3600);
-/// After this, a removal that got no reply can no longer take effect. It is far longer than etcd
-/// keeps a request that it has not committed.
-pub const REMOVAL_SETTLES: Duration = Duration::from_secs(30);
+/// After this, a removal or promotion that got no reply can no longer take effect. It is far longer
+/// than etcd keeps a request that it has not committed.
+pub const CHANGE_SETTLES: Duration = Duration::from_secs(30);
 
 /// What the lock is taken for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -295,7 +295,7 @@ pub fn may_give_back(
             purpose == LockPurpose::Remove
                 && record.leaving
                 && !record.stopping
-                && refused_for >= REMOVAL_SETTLES
+                && refused_for >= CHANGE_SETTLES
         }
     }
 }

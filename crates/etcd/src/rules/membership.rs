@@ -1,19 +1,15 @@
 //! Which member is this host's, even when it does not answer, and whether it must wait for a
 //! replacement before it leaves.
 
-use std::time::Duration;
-
 use base::MemberAnswer;
 use base::text::count;
 
 use super::health::ClusterHealth;
+use super::lock::CHANGE_SETTLES;
 use super::verdict::Assessment;
 use crate::client::grpc::Member;
 use crate::client::lock::LockStage;
 use crate::view::{ClusterView, DesiredCapacity, MemberHealth, Membership, MembershipStatus};
-
-/// `join` promotes no learner after the notice. By this time, a promotion that was on its way has taken effect.
-const PROMOTION_SETTLES: Duration = Duration::from_secs(30);
 
 /// The id of the member that gave this answer.
 pub fn member_id(answer: &MemberAnswer) -> Option<u64> {
@@ -112,14 +108,15 @@ fn removed_or_unknown(id: u64, members: &[MemberHealth]) -> Membership {
 }
 
 /// Whether this member is a learner that may be terminated while another member holds the lock. The
-/// holder may be waiting for a replacement, which cannot join beside a learner. The status's times
-/// count from the notice, or from later.
+/// holder may be waiting for a replacement, which cannot join beside a learner.
+///
+/// `join` promotes no learner after the notice, and the status's times count from then or later.
 pub fn may_go_without_lock(status: &MembershipStatus) -> bool {
     let is_held_by_another = matches!(status.lock, Ok(Some(_))) && status.own_lock().is_none();
     is_held_by_another
         && status.member().is_some_and(|this| this.is_learner)
         && status.finding.is_ready()
-        && status.began >= PROMOTION_SETTLES
+        && status.began >= CHANGE_SETTLES
 }
 
 /// Why the cluster is too small to let this member go, if it is. `size` is `--etcd-size`.

@@ -284,10 +284,11 @@ impl World {
         let holder = lock
             .filter(|lock| lock.holder.member.is_some())
             .and_then(|lock| lock.holder.instance);
-        let existing = self.existing();
-        self.active().len() == self.setup.size
-            && existing
+        let active = self.active();
+        active.len() == self.setup.size
+            && self.existing().into_iter().all(is_done)
+            && active
                 .iter()
-                .all(|host| is_done(*host) && Some(&self.hosts[*host].id) != holder.as_ref())
+                .all(|host| Some(&self.hosts[*host].id) != holder.as_ref())
     }
 }

@@ -288,7 +288,7 @@ fn a_lock_is_given_back_unless_this_member_may_be_about_to_stop() {
         stopping,
         ..record(1)
     };
-    let long = REMOVAL_SETTLES;
+    let long = CHANGE_SETTLES;
     assert!(may_give_back(
         &at(LockStage::Claimed),
         Stop,

@@ -7,6 +7,7 @@ use super::*;
 use crate::client::TxnOutcome;
 use crate::join::{Join, JoinAction, JoinChange, JoinEvent};
 use crate::leave::{Departure, Destination, Leave, LeaveAction, LeaveEvent, LeavePoll};
+use crate::rules::lock::CHANGE_SETTLES;
 use crate::spec::{HookResult, LeaveSpec, LockSpec};
 use crate::view::{DesiredCapacity, DiskState, GroupStatus};
 
@@ -69,6 +70,41 @@ fn at_its_deadline_join_keeps_a_learner_that_has_just_written_data() {
     assert!(matches!(
         after_cleanup(true),
         JoinChange::WriteEnvironment(_)
+    ));
+}
+
+#[test]
+fn join_keeps_the_lock_while_a_promotion_without_a_reply_may_take_effect() {
+    let mut join = Join::new(spec(), seconds(90), 1);
+    let mut seen = unstarted_learner(None);
+    seen.view = Poll::of(4).learner(1).group().view;
+    seen.local.peer_port = Some(PortState::Open);
+    let disk = DiskState {
+        has_data: true,
+        environment: Some("ETCD_NAME=m1\n".into()),
+        ..DiskState::default()
+    };
+    let poll = |seen: &GroupStatus| JoinEvent::Polled(Box::new(seen.clone()), disk.clone());
+    let mut next = |event| join.next(event, seconds(1));
+    for event in [
+        poll(&seen),
+        JoinEvent::Applied,
+        poll(&seen),
+        JoinEvent::LockWritten(TxnOutcome::Done(5)),
+    ] {
+        next(event);
+    }
+    assert_eq!(change(&next(poll(&seen))), &JoinChange::Promote(1));
+    next(JoinEvent::Failed(unreachable().into()));
+    next(JoinEvent::Stop {
+        is_interrupted: false,
+    });
+    assert!(matches!(
+        next(JoinEvent::EtcdPolled(seen))[..],
+        [
+            JoinAction::Sleep(CHANGE_SETTLES),
+            JoinAction::Apply(JoinChange::WriteLock(_))
+        ]
     ));
 }
 
