@@ -67,7 +67,7 @@ pub fn check_redundancy(
         ),
         _ if cluster.is_undercounted() => "too few voters are known to be healthy".into(),
         _ if healthy < cluster.quorum() => "etcd has no quorum".into(),
-        Level::Spare if voters >= 3 => "etcd would lose quorum if one more voter failed".into(),
+        Level::Spare => "etcd would lose quorum if one more voter failed".into(),
         _ => "not every voter is healthy".into(),
     };
     Err(too_few_voters(

@@ -386,6 +386,11 @@ fn a_cluster_is_created_only_in_a_new_group_that_has_its_size_and_has_lost_no_in
         it.seen.group.push(peer(4));
     };
     waits(&inactive, "has 3 instances");
+    let leaving = |it: &mut Creation| {
+        it.seen.group.push(peer(4));
+        it.seen.group[3].is_active = false;
+    };
+    waits(&leaving, "m4 may belong");
     assert_finds(
         &create(&|it| it.seen.history = Some(Err(error()))).unwrap_err(),
         State::Unknown,

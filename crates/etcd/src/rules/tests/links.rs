@@ -26,6 +26,8 @@ fn a_count_of_heartbeats_tells_a_missing_peer_wherever_the_window_begins() {
         [3, 3, 6, 6]
     );
     assert!(misses_a_peer(10, 2, seconds(7)) && !misses_a_peer(11, 2, seconds(7)));
+    assert!(misses_a_peer(46, 6, seconds(7)) && !misses_a_peer(47, 6, seconds(7)));
+    assert!(misses_a_peer(8, 2, Duration::from_millis(4900)));
 }
 
 #[test]

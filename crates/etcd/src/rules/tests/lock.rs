@@ -389,7 +389,7 @@ fn quorum_needs_this_member_while_its_only_spare_voter_may_hold_the_lock() {
         Poll::of(1),
         Poll::of(5),
         Poll::of(5).dead(2),
-        Poll::of(5).leaderless(1),
+        Poll::of(3).leaderless(1),
     ] {
         assert!(!is_needed(poll, of(2)));
     }

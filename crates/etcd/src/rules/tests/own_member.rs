@@ -84,7 +84,7 @@ fn a_learner_is_promoted_only_while_it_answers_and_its_peers_reach_it() {
         let cluster = running_cluster(&seen.view).unwrap();
         check_may_promote(&spec(), &peer(1), &seen, &cluster.statuses[0])
             .err()
-            .map(|finding| finding.reason)
+            .map(|finding| [vec![finding.reason], finding.details].concat().join("\n"))
     };
     let learner = || Poll::of(3).learner(1);
     assert_eq!(refusal(learner(), |_| {}), None);
@@ -92,7 +92,7 @@ fn a_learner_is_promoted_only_while_it_answers_and_its_peers_reach_it() {
     let logged = refusal(learner().closed(1), |seen| {
         seen.local.journal.push("x509".into())
     });
-    assert!(logged.unwrap().ends_with("x509"));
+    assert!(logged.unwrap().ends_with("x509\njournal: x509"));
     assert!(
         refusal(learner(), |seen| seen.local.peer_port =
             Some(PortState::Refused))
@@ -210,6 +210,7 @@ fn only_a_no_that_an_election_may_have_caused_is_asked_again() {
         met(Poll::of(3).failing(1, EtcdError::LeaderChanged)) && met(Poll::of(3).leaderless(1))
     );
     assert!(met(Poll::of(3).size(5).list(2, |list| list.term += 1)));
+    assert!(!met(Poll::of(3).size(5).list(2, |list| list.term = 0)));
     assert!(
         !met(Poll::of(3).size(5)) && !met(Poll::of(3).silent(1)) && !met(Poll::of(3).leaderless(2))
     );

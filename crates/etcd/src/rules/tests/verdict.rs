@@ -80,7 +80,9 @@ fn member_needs_this_member_to_be_a_healthy_voter() {
         .entry(2, |m| m.name = "m2".into())
         .about("m2")
         .finds(MEMBER, Pending, "m2 (2), has not answered");
-    proxy().finds(MEMBER, Unknown, "is a proxy or a gateway");
+    for poll in [proxy(), proxy().silent(1)] {
+        poll.finds(MEMBER, Unknown, "is a proxy or a gateway");
+    }
 }
 
 #[test]
