@@ -7,7 +7,8 @@ use aws::AwsError;
 use base::Finding;
 
 use super::planner::{JoinChange, JoinStep, NEEDS_ROOT, Planner, own_lock};
-use crate::client::{EtcdError, MemberList, TxnOutcome};
+use crate::client::grpc::Member;
+use crate::client::{EtcdError, TxnOutcome};
 use crate::lock::Claim;
 use crate::rules::join::serving;
 use crate::rules::lock::CHANGE_SETTLES;
@@ -237,8 +238,13 @@ impl Join {
     }
 
     fn note_lock(&mut self, seen: &GroupStatus) {
-        let has_no_learner = |list: &MemberList| list.voters().len() == list.members.len();
-        if serving(&seen.view).any(|(_, _, list)| has_no_learner(list)) {
+        let record = own_lock(seen).and_then(|lock| lock.record.as_ref());
+        // An earlier process may have sent a promotion.
+        if record.is_some_and(|record| record.writer != self.planner.writer) {
+            self.promotion_settles_at = self.promotion_settles_at.max(CHANGE_SETTLES);
+        }
+        let may_be_promoted = |member: &Member| member.is_learner && member.has_published();
+        if serving(&seen.view).any(|(_, _, list)| !list.members.iter().any(may_be_promoted)) {
             self.promotion_settles_at = Duration::ZERO;
         }
         if seen.lock.is_ok() {

@@ -32,7 +32,7 @@ pub enum JoinStep {
 pub struct Planner {
     pub spec: JoinSpec,
     /// A random number for this process.
-    writer: u32,
+    pub writer: u32,
     pub claim: Claim,
     pub may_etcd_start: bool,
     /// Whether the member was a voter before this process began. `None` until that is known.

@@ -167,6 +167,11 @@ impl Leave {
             LockStage::Granted
         };
         let stable_for = spec.timing.stable_for;
+        let mut removal = Removal::default();
+        // An earlier process may have sent a removal.
+        if spec.removes_member && departure.member.is_some() {
+            removal.settles_at = CHANGE_SETTLES;
+        }
         Leave {
             spec: spec.clone(),
             departure,
@@ -177,7 +182,7 @@ impl Leave {
                 .is_some()
                 .then(|| Acquire::new(request, goal, stable_for, deadline)),
             absence: StabilityWindow::new(stable_for),
-            removal: Removal::default(),
+            removal,
             seems_retained: false,
             retry: Retry::default(),
             failing_since: None,

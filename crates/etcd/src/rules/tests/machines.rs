@@ -108,7 +108,25 @@ fn join_keeps_the_lock_while_a_promotion_without_a_reply_may_take_effect() {
     ));
 }
 
-fn leave(destination: Destination) -> Leave {
+#[test]
+fn a_restarted_command_keeps_the_lock_while_an_earlier_change_may_take_effect() {
+    let mut seen = unstarted_learner(None);
+    seen.view = Poll::of(4).learner(1).group().view;
+    seen.lifecycle = base::Lifecycle::WarmPool;
+    let mut join = Join::new(spec(), seconds(90), 2);
+    let actions = join.next(JoinEvent::Polled(seen, DiskState::default()), seconds(0));
+    assert_eq!(actions[0], JoinAction::Sleep(CHANGE_SETTLES));
+
+    let actions =
+        leave(Destination::Termination, Some(1)).next(LeaveEvent::Retained(true), seconds(0));
+    assert_eq!(
+        actions[1..3],
+        [LeaveAction::Sleep(CHANGE_SETTLES), LeaveAction::ReleaseLock]
+    );
+}
+
+/// `member` is the one that an earlier process saw.
+fn leave(destination: Destination, member: Option<u64>) -> Leave {
     let spec = LeaveSpec {
         hook: String::new(),
         lock: Some(LockSpec::for_test(3)),
@@ -130,7 +148,7 @@ fn leave(destination: Destination) -> Leave {
         noticed: 1000,
         drained: false,
         result: None,
-        member: None,
+        member,
     };
     Leave::new(&spec, departure, "i-1", 1000, 1)
 }
@@ -152,7 +170,7 @@ fn a_learner_that_is_being_terminated_does_not_wait_for_the_holder_of_the_lock()
             finding: Finding::new(state, ""),
             ..poll.status(Membership::Member(1), lock)
         };
-        let actions = leave(destination).next(polled(status, false), seconds(waited));
+        let actions = leave(destination, None).next(polled(status, false), seconds(waited));
         actions.contains(&LeaveAction::Complete(HookResult::Continue))
     };
     let learner = || Poll::of(3).learner(1).listing(&[2]);
@@ -176,7 +194,7 @@ fn a_learner_that_is_being_terminated_does_not_wait_for_the_holder_of_the_lock()
 #[test]
 fn a_member_is_not_removed_after_a_poll_that_found_its_instance_retained() {
     let last_action = |seems_retained| {
-        let mut machine = leave(Destination::Termination);
+        let mut machine = leave(Destination::Termination, None);
         let mut next = |event| machine.next(event, seconds(0)).pop().unwrap();
         let own = || Poll::of(3).status(Membership::Member(1), Some(held(1, |_| {})));
         next(polled(own(), false));
