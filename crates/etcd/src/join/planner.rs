@@ -35,6 +35,7 @@ pub struct Planner {
     pub writer: u32,
     pub claim: Claim,
     pub may_etcd_start: bool,
+    has_added_learner: bool,
     /// Whether the member was a voter before this process began. `None` until that is known.
     is_restart: Option<bool>,
 }
@@ -47,6 +48,7 @@ impl Planner {
             writer,
             claim: Claim::NotHeld,
             may_etcd_start: false,
+            has_added_learner: false,
             is_restart: None,
         }
     }
@@ -54,6 +56,7 @@ impl Planner {
     /// Takes note of a change that has succeeded.
     pub fn applied(&mut self, change: &JoinChange) {
         self.may_etcd_start |= *change == JoinChange::LetEtcdStart;
+        self.has_added_learner |= matches!(change, JoinChange::AddLearner(_));
     }
 
     /// The step that follows from this host's disk alone, if any. It comes before every poll, so
@@ -399,6 +402,10 @@ impl Inputs<'_> {
     }
 
     fn catch_up(&self, cluster: &ClusterHealth<'_>, learner: &MemberStatus<'_>) -> JoinStep {
+        if !self.planner.has_added_learner && own_member::may_be_under_removal(self.disk) {
+            let why = "this instance's learner, whose removal may be under way";
+            return JoinStep::Apply(JoinChange::Remove(learner.member.clone(), why));
+        }
         if let Some(step) = self.start(cluster, learner.member) {
             return step;
         }

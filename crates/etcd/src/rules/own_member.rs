@@ -80,6 +80,13 @@ pub fn check_data_is_lost(
     ))))
 }
 
+/// Whether an earlier `join` may have sent the removal of its learner, before which it deletes the
+/// environment file. Starting as that learner could leave data that belongs to no member.
+pub fn may_be_under_removal(disk: &DiskState) -> bool {
+    let had_file = |record: &JoinRecord| !record.environment.is_empty();
+    !disk.has_data && disk.environment.is_none() && disk.record.as_ref().is_some_and(had_file)
+}
+
 /// The result for a member that has voted before, and that starts on its own data. It is pending
 /// only if the caller `may_wait`, since etcd may be unable to start until `join` has ended.
 pub fn after_restart(

@@ -112,6 +112,10 @@ impl World {
             self.can_spare(host, polled, removed),
             Promise::StopKeepsQuorum,
         );
+        // A member whose data is lost has stopped for good.
+        if self.hosts[host].data.is_none() {
+            return;
+        }
         let known = &mut self.hosts[host].may_stop_until;
         *known = (*known).max(Some(until));
     }

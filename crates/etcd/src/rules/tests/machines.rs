@@ -8,6 +8,7 @@ use crate::client::TxnOutcome;
 use crate::join::{Join, JoinAction, JoinChange, JoinEvent};
 use crate::leave::{Departure, Destination, Leave, LeaveAction, LeaveEvent, LeavePoll};
 use crate::rules::lock::CHANGE_SETTLES;
+use crate::rules::own_member::may_be_under_removal;
 use crate::spec::{HookResult, LeaveSpec, LockSpec};
 use crate::view::{DesiredCapacity, DiskState, GroupStatus};
 
@@ -31,13 +32,36 @@ fn change(actions: &[JoinAction]) -> &JoinChange {
     }
 }
 
+/// What a new `join` does about a learner that has never started, and holds the lock for a stop.
+fn first_change(disk: DiskState) -> JoinChange {
+    let polled = JoinEvent::Polled(unstarted_learner(Some("1")), disk);
+    change(&Join::new(spec(), seconds(90), 1).next(polled, seconds(0))).clone()
+}
+
 #[test]
 fn a_learner_starts_though_it_holds_the_lock_for_a_stop() {
-    let polled = JoinEvent::Polled(unstarted_learner(Some("1")), disk("m1", false));
-    let actions = Join::new(spec(), seconds(90), 1).next(polled, seconds(0));
+    let mut disk = disk("m1", false);
+    disk.record.as_mut().unwrap().environment.clear();
+    assert!(matches!(
+        first_change(disk),
+        JoinChange::WriteEnvironment(_)
+    ));
+}
+
+#[test]
+fn a_learner_whose_environment_file_was_deleted_is_removed_and_not_started() {
+    let deleted = || disk("m1", false);
+    assert!(matches!(first_change(deleted()), JoinChange::Remove(..)));
+    let written = DiskState {
+        environment: Some("text".into()),
+        ..deleted()
+    };
     assert!(
-        matches!(change(&actions), JoinChange::WriteEnvironment(_)),
-        "{actions:?}"
+        !may_be_under_removal(&written)
+            && !may_be_under_removal(&DiskState {
+                has_data: true,
+                ..deleted()
+            })
     );
 }
 
