@@ -176,7 +176,8 @@ impl Join {
             }
             (State::CheckingForData(removal, rest), event) => {
                 let change = match event {
-                    JoinEvent::DiskRead { disk, .. } if !disk.has_data => Some(removal),
+                    // An etcd that cannot reach its peers leaves an empty database, but no log.
+                    JoinEvent::DiskRead { disk, .. } if disk.member_id.is_none() => Some(removal),
                     JoinEvent::DiskRead { disk, .. } => {
                         disk.record.map(JoinChange::WriteEnvironment)
                     }

@@ -233,6 +233,7 @@ impl World {
         DiskState {
             has_data,
             owner: own.filter(|own| has_data && own.has_published()).cloned(),
+            member_id: host.data.filter(|_| has_data).map(|(_, id)| id),
             ..host.disk.clone()
         }
     }

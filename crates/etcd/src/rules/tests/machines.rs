@@ -67,7 +67,7 @@ fn a_learner_whose_environment_file_was_deleted_is_removed_and_not_started() {
 
 #[test]
 fn at_its_deadline_join_keeps_a_learner_that_has_just_written_data() {
-    let after_cleanup = |has_data| {
+    let after_cleanup = |member_id| {
         let mut join = Join::new(spec(), seconds(90), 1);
         let mut next = |event| join.next(event, seconds(90));
         next(JoinEvent::Polled(
@@ -81,7 +81,8 @@ fn at_its_deadline_join_keeps_a_learner_that_has_just_written_data() {
         assert_eq!(change(&actions), &JoinChange::DeleteEnvironment);
         assert_eq!(next(JoinEvent::Applied).last(), Some(&JoinAction::ReadDisk));
         let disk = DiskState {
-            has_data,
+            has_data: true,
+            member_id,
             ..disk("m1", false)
         };
         change(&next(JoinEvent::DiskRead {
@@ -90,9 +91,9 @@ fn at_its_deadline_join_keeps_a_learner_that_has_just_written_data() {
         }))
         .clone()
     };
-    assert!(matches!(after_cleanup(false), JoinChange::Remove(..)));
+    assert!(matches!(after_cleanup(None), JoinChange::Remove(..)));
     assert!(matches!(
-        after_cleanup(true),
+        after_cleanup(Some(1)),
         JoinChange::WriteEnvironment(_)
     ));
 }
