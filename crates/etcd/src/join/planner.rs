@@ -132,18 +132,18 @@ impl Planner {
                 _ => JoinStep::Finish(finding),
             };
         }
-        // The cluster may need this member's vote until the instance has left.
-        let may_get_data = !disk.has_data
-            && now < own_member::DATA_WAIT
-            && disk.record.as_ref().is_some_and(|record| record.is_voter);
-        if seen.lifecycle == Lifecycle::Terminated && may_get_data {
-            return release_lock_and_wait(
-                seen,
-                Finding::pending("waiting for this member's data to be mounted"),
-            );
-        }
         if seen.lifecycle == Lifecycle::Terminated {
-            return JoinStep::Finish(Finding::broken("this instance is being terminated"));
+            // The cluster may need this member's vote until the instance has left.
+            let may_get_data = !disk.has_data && now < own_member::DATA_WAIT;
+            let waiting = Finding::pending("waiting for this member's data to be mounted");
+            return match disk.record.as_ref().filter(|_| may_get_data) {
+                Some(record) if record.is_voter => release_lock_and_wait(seen, waiting),
+                // An earlier process may have promoted the member, and not have recorded it.
+                Some(record) if !record.environment.is_empty() && !self.may_etcd_start => {
+                    JoinStep::Wait(waiting)
+                }
+                _ => JoinStep::Finish(Finding::broken("this instance is being terminated")),
+            };
         }
         if seen.lifecycle == Lifecycle::WarmPool {
             let reason = "this instance is in a warm pool, and joins only on its way into service";

@@ -271,7 +271,7 @@ pub fn check_may_add_learner(
             Some(InstanceStatus::Exists(id)) => format!(", but its instance {id} exists"),
             Some(InstanceStatus::Terminated) => ", and its instance is gone".into(),
             Some(InstanceStatus::NeverSeen) => ", and EC2 does not list its instance, which may be in another region or account; if it is gone, remove the member by hand".into(),
-Some(InstanceStatus::Unlisted { .. }) => format!(
+            Some(InstanceStatus::Unlisted { .. }) => format!(
                 ", and is removed once EC2 has not listed its instance for {}",
                 format_duration(MAX_EC2_LAG)
             ),

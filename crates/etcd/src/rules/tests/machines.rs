@@ -8,7 +8,7 @@ use crate::client::TxnOutcome;
 use crate::join::{Join, JoinAction, JoinChange, JoinEvent};
 use crate::leave::{Departure, Destination, Leave, LeaveAction, LeaveEvent, LeavePoll};
 use crate::rules::lock::CHANGE_SETTLES;
-use crate::rules::own_member::may_be_under_removal;
+use crate::rules::own_member::{DATA_WAIT, may_be_under_removal};
 use crate::spec::{HookResult, LeaveSpec, LockSpec};
 use crate::view::{DesiredCapacity, DiskState, GroupStatus};
 
@@ -233,4 +233,17 @@ fn a_member_is_not_removed_after_a_poll_that_found_its_instance_retained() {
         last_action(true),
         LeaveAction::CheckRetained { wait: false }
     );
+}
+
+#[test]
+fn a_terminating_instance_waits_for_the_data_of_a_member_that_may_have_been_promoted() {
+    let is_over = |disk: DiskState, now| {
+        let mut seen = unstarted_learner(None);
+        seen.lifecycle = base::Lifecycle::Terminated;
+        Join::new(spec(), seconds(900), 1).next(JoinEvent::Polled(seen, disk), now)
+            == [JoinAction::Finish]
+    };
+    assert!(!is_over(disk("m1", false), seconds(0)));
+    assert!(is_over(disk("m1", false), DATA_WAIT));
+    assert!(is_over(DiskState::default(), seconds(0)));
 }
