@@ -285,6 +285,8 @@ fn since_3_4_the_alarm_of_a_dead_member_is_named_with_its_cure() {
 fn since_3_4_a_member_that_was_removed_or_is_damaged_hears_how_to_start_over() {
     let mut group = created(3);
     reboot(&mut group, 1);
+    // That may have been the leader, and nobody is told to start over while there is no quorum.
+    group.ctl(0, "put elected yes");
     let (database, saved) = (
         path(&group, 1, "data/member/snap/db"),
         path(&group, 1, "db"),
