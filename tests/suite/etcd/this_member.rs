@@ -65,7 +65,11 @@ fn a_steadily_slow_disk_is_named_with_its_time_and_stays_a_warning() {
     let slow = (cluster.leader() + 1) % 3;
     cluster.members[slow].host.move_in();
     let tracer = cluster.slow_disk(slow, 2_000_000, "1+");
-    check(&cluster, "").says("slow commit: it took 2").exits(1);
+    // A new cluster writes its version. Behind that entry, the read times out before any commit is tried.
+    testbed::eventually("a check times the commit", || {
+        let ran = check(&cluster, "");
+        ran.exits(1).stdout.contains("slow commit: it took 2")
+    });
     check(&cluster, "--stable-for 3 --timeout 6").exits(1);
     cluster.members[(slow + 1) % 3]
         .host
