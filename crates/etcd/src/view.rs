@@ -339,6 +339,13 @@ pub struct JoinRecord {
     pub is_voter: bool,
 }
 
+impl JoinRecord {
+    /// Whether `join` got as far as the environment file, so that etcd may have started.
+    pub fn has_environment(&self) -> bool {
+        !self.environment.is_empty()
+    }
+}
+
 /// What `join` finds on this host's disk.
 #[derive(Clone, Debug, Default)]
 pub struct DiskState {

@@ -66,7 +66,7 @@ impl JoinFiles {
             && self.owner.is_none()
             && record
                 .as_ref()
-                .is_none_or(|record| record.environment.is_empty())
+                .is_none_or(|record| !record.has_environment())
         {
             // A large database takes longer than other reads may. `join`'s deadline limits it.
             let directory = directory.clone();

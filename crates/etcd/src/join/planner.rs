@@ -139,7 +139,7 @@ impl Planner {
             return match disk.record.as_ref().filter(|_| may_get_data) {
                 Some(record) if record.is_voter => release_lock_and_wait(seen, waiting),
                 // An earlier process may have promoted the member, and not have recorded it.
-                Some(record) if !record.environment.is_empty() && !self.may_etcd_start => {
+                Some(record) if record.has_environment() && !self.may_etcd_start => {
                     JoinStep::Wait(waiting)
                 }
                 _ => JoinStep::Finish(Finding::broken("this instance is being terminated")),
@@ -179,11 +179,11 @@ impl Planner {
     pub fn cleanup(
         &self,
         seen: &GroupStatus,
-        has_added: bool,
+        has_requested_learner: bool,
         is_interrupted: bool,
     ) -> Vec<JoinChange> {
         let free = own_lock(seen).map(|lock| JoinChange::WriteLock(LockWrite::delete(lock)));
-        if free.is_none() && !has_added {
+        if free.is_none() && !has_requested_learner {
             return Vec::new();
         }
         let cluster = rules::running_cluster(&seen.view).zip(seen.own());

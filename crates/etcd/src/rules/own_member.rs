@@ -29,8 +29,7 @@ pub fn check_data_owner<'a>(
     is_named: bool,
 ) -> Result<Option<&'a JoinRecord>, Refusal> {
     let record = disk.record.as_ref().filter(|record| {
-        !base::came_with_image(Some(&record.instance), Some(instance))
-            && !record.environment.is_empty()
+        !base::came_with_image(Some(&record.instance), Some(instance)) && record.has_environment()
     });
     let by_data = disk.owner.as_ref().map(|owner| &owner.name);
     if record.is_some() || is_named || by_data.is_some_and(|name| name == instance) {
@@ -83,8 +82,11 @@ pub fn check_data_is_lost(
 /// Whether an earlier `join` may have sent the removal of its learner, before which it deletes the
 /// environment file. Starting as that learner could leave data that belongs to no member.
 pub fn may_be_under_removal(disk: &DiskState) -> bool {
-    let had_file = |record: &JoinRecord| !record.environment.is_empty();
-    !disk.has_data && disk.environment.is_none() && disk.record.as_ref().is_some_and(had_file)
+    let had_file = disk
+        .record
+        .as_ref()
+        .is_some_and(JoinRecord::has_environment);
+    had_file && !disk.has_data && disk.environment.is_none()
 }
 
 /// The result for a member that has voted before, and that starts on its own data. It is pending
