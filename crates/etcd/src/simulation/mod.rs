@@ -1,12 +1,13 @@
 //! Plays seeded histories of one group, from its creation on, against `check`, `gate`, `lock`,
 //! `unlock`, `join`, `leave` and `run`'s question about quorum, on a virtual clock.
 //!
-//! `world` is etcd and the instances as they really are, and `promises` judges by that. `replies`
+//! `world` is the true state, `etcd` changes it as etcd would, and `promises` judges by it. `replies`
 //! answers the real observer's calls from it. `processes`, `join` and `leave` run the real machines,
 //! and so the real rules. This file schedules them, and `faults` disturbs them.
 //!
 //! `CFN_READY_HISTORIES` sets how many histories each test plays, and `CFN_READY_SEED` the first seed.
 
+mod etcd;
 mod faults;
 mod join;
 mod leave;
