@@ -177,6 +177,23 @@ impl Cluster {
         self.ctl(member, "get ready");
     }
 
+    /// Waits until a member has stored all that a new cluster writes by itself, of which its version
+    /// is the last.
+    pub fn wait_until_idle(&self, member: usize) {
+        let line = format!("--silent --max-time 3 {}/version", self.url(member));
+        eventually("the cluster has its members' version", || {
+            let ran = self
+                .lan
+                .switch
+                .visit(|| Agent::launched_by(["curl"]).run(&line));
+            let reply: serde_json::Value = serde_json::from_str(&ran.stdout).unwrap_or_default();
+            let minor = |key: &str| Some(reply[key].as_str()?.rsplit_once('.')?.0);
+            minor("etcdcluster").is_some_and(|cluster| minor("etcdserver") == Some(cluster))
+        });
+        // etcd flushes its database some time after a write. This flushes it now.
+        self.ctl(member, "defrag");
+    }
+
     /// Waits until a member has noticed that it has no leader.
     pub fn wait_until_leaderless(&self, member: usize) {
         eventually("the member has no leader", || {

@@ -186,6 +186,8 @@ fn a_dead_first_endpoint_does_not_matter_and_the_last_member_may_not_go() {
     ids.iter()
         .rev()
         .for_each(|id| _ = cluster.ctl(0, &format!("member remove {id}")));
+    // That may have removed the leader.
+    cluster.wait_until_serving(0);
     ask("gate --action remove --etcd-member m0")
         .says("1 of 1 voter")
         .exits(1)

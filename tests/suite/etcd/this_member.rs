@@ -64,12 +64,13 @@ fn a_steadily_slow_disk_is_named_with_its_time_and_stays_a_warning() {
     let cluster = Cluster::start(3);
     let slow = (cluster.leader() + 1) % 3;
     cluster.members[slow].host.move_in();
+    // Behind a write of etcd's own, the read would time out before any commit is tried.
+    cluster.wait_until_idle(slow);
+    // 3.2 answers before its fsync if the others have committed the entry by the time it arrives.
+    let other_follower = cluster.slow_disk((slow + 1) % 3, 100_000, "1+");
     let tracer = cluster.slow_disk(slow, 2_000_000, "1+");
-    // A new cluster writes its version. Behind that entry, the read times out before any commit is tried.
-    testbed::eventually("a check times the commit", || {
-        let ran = check(&cluster, "");
-        ran.exits(1).stdout.contains("slow commit: it took 2")
-    });
+    check(&cluster, "").says("slow commit: it took 2").exits(1);
+    drop(other_follower);
     check(&cluster, "--stable-for 3 --timeout 6").exits(1);
     cluster.members[(slow + 1) % 3]
         .host
@@ -101,8 +102,7 @@ fn a_member_with_two_addresses_has_its_commit_measured_once() {
             serde_json::from_str(&cluster.ctl(0, "endpoint status -w json")).unwrap();
         status[0]["Status"]["raftIndex"].as_u64().unwrap()
     };
-    // Once it has set the cluster's version, etcd adds no entry by itself.
-    testbed::pause(2.0);
+    cluster.wait_until_idle(0);
     let before = raft_index();
     let _tracer = cluster.slow_disk(0, 200_000, "1+");
     check(&cluster, "").exits(0);
