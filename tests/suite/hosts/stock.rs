@@ -47,7 +47,8 @@ fn commands_that_pass_by_hand_pass_under_the_shipped_unit(release: Release) {
     )
     .user_data("#cloud-config\npackages: [nginx]\n");
     let boot = host.boot();
-    boot.agent().run("check").exits(0);
     assert_eq!(boot.agent_exit(), 0, "{}", boot.console());
     assert_eq!(aws.effects(), ["stack SUCCESS"]);
+    // Only now, since cloud-init's process outlives its target for a moment.
+    boot.agent().run("check").exits(0);
 }
