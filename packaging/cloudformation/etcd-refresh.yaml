@@ -23,6 +23,14 @@ Parameters:
     Type: String
     Description: Its hash, from SHA256SUMS
     AllowedPattern: "[0-9a-f]{64}"
+  Store:
+    Type: String
+    Description: >-
+      Where the cluster's snapshots go, as s3://BUCKET/PREFIX. Each cluster needs a prefix of its own.
+      If this is empty, the stack creates a bucket, which is kept when the stack is deleted.
+    Default: ""
+    AllowedPattern: (s3://[a-z0-9.-]{3,63}(/[A-Za-z0-9_=-][A-Za-z0-9._=-]*)*)?
+    ConstraintDescription: must be empty, or s3://BUCKET/PREFIX without a final slash
   TimeoutMinutes:
     Type: Number
     Description: >-
@@ -32,7 +40,31 @@ Parameters:
     MinValue: 8
     MaxValue: 60
 
+Conditions:
+  CreatesBucket: !Equals [!Ref Store, ""]
+
 Resources:
+  # Snapshots hold every secret of the cluster.
+  Bucket:
+    Type: AWS::S3::Bucket
+    Condition: CreatesBucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      # For an upload that was under way when the last member died.
+      LifecycleConfiguration:
+        Rules:
+          - Status: Enabled
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
+
   Role:
     Type: AWS::IAM::Role
     Properties:
@@ -48,6 +80,7 @@ Resources:
             Version: "2012-10-17"
             Statement:
               # `join` creates a cluster only while the group's resource is being created.
+              # `leave` reads whether it is being deleted.
               # `doctor` reads the stack's timeout, and so does `run` if you remove its own.
               - Sid: Stack
                 Effect: Allow
@@ -71,6 +104,18 @@ Resources:
                   - autoscaling:DescribeScalingActivities
                   - ec2:DescribeInstances
                 Resource: "*"
+              - Sid: ListStore
+                Effect: Allow
+                Action: [s3:ListBucket, s3:ListBucketMultipartUploads]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Name}
+                  - Name: !If [CreatesBucket, !Ref Bucket, !Select [2, !Split [/, !Sub "${Store}//"]]]
+              - Sid: UseStore
+                Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+                Resource: !Sub
+                  - arn:${AWS::Partition}:s3:::${Path}/*
+                  - Path: !If [CreatesBucket, !Ref Bucket, !Select [1, !Split ["//", !Sub "${Store}//"]]]
 
   Profile:
     Type: AWS::IAM::InstanceProfile
@@ -104,62 +149,65 @@ Resources:
         SecurityGroupIds: [!Ref Firewall]
         MetadataOptions: {HttpTokens: required}
         UserData:
-          Fn::Base64: !Sub |
-            #!/bin/bash
-            set -euo pipefail
+          Fn::Base64: !Sub
+            - |
+              #!/bin/bash
+              set -euo pipefail
 
-            # cfn-ready starts first and watches cloud-init, so a failure further down is signalled too.
-            curl -fsSL --retry 5 --retry-all-errors -o /run/cfn-ready.deb '${PackageUrl}'
-            echo '${PackageSha256}  /run/cfn-ready.deb' | sha256sum -c
-            apt-get -o DPkg::Lock::Timeout=120 install -y /run/cfn-ready.deb
-            mkdir -p /etc/cfn-ready /etc/systemd/system/etcd.service.d
-            cat >/etc/cfn-ready/config.toml <<EOT
-            cloud-init = true
-            units = ["cfn-ready-leave", "etcd"]
+              # cfn-ready starts first and watches cloud-init, so a failure further down is signalled too.
+              curl -fsSL --retry 5 --retry-all-errors -o /run/cfn-ready.deb '${PackageUrl}'
+              echo '${PackageSha256}  /run/cfn-ready.deb' | sha256sum -c
+              apt-get -o DPkg::Lock::Timeout=120 install -y /run/cfn-ready.deb
+              mkdir -p /etc/cfn-ready /etc/systemd/system/etcd.service.d
+              cat >/etc/cfn-ready/config.toml <<EOT
+              cloud-init = true
+              units = ["cfn-ready-leave", "etcd"]
+              store = "${StoreUrl}"
 
-            [etcd]
-            endpoints = ["http://127.0.0.1:2379"]
-            size = 3
+              [etcd]
+              endpoints = ["http://127.0.0.1:2379"]
+              size = 3
 
-            [join]
-            env-file = "/run/cfn-ready/etcd.env"
-            data-dir = "/var/lib/etcd/default"
-            timeout = "$((${TimeoutMinutes} - 6))m"
+              [join]
+              env-file = "/run/cfn-ready/etcd.env"
+              data-dir = "/var/lib/etcd/default"
+              timeout = "$((${TimeoutMinutes} - 6))m"
 
-            [run]
-            # The old member is still there when the new one is ready.
-            etcd-require = "all"
-            timeout = "$((${TimeoutMinutes} - 5))m"
+              [run]
+              # The old member is still there when the new one is ready.
+              etcd-require = "all"
+              timeout = "$((${TimeoutMinutes} - 5))m"
 
-            [leave]
-            lifecycle-hook = "leave"
-            remove-member = true
-            timeout = "8h"
+              [leave]
+              lifecycle-hook = "leave"
+              remove-member = true
+              timeout = "8h"
 
-            [signal]
-            lifecycle-hook = "ready"
-            stack = "${AWS::StackId}"
-            resource = "Members"
-            EOT
-            systemctl enable --now --no-block cfn-ready.service cfn-ready-leave.service
+              [signal]
+              lifecycle-hook = "ready"
+              stack = "${AWS::StackId}"
+              resource = "Members"
+              EOT
+              systemctl enable --now --no-block cfn-ready.service cfn-ready-leave.service
 
-            # This file is in /run, so that on no boot can etcd start before join has allowed it.
-            cat >/etc/systemd/system/etcd.service.d/cfn-ready.conf <<EOT
-            [Service]
-            EnvironmentFile=/run/cfn-ready/etcd.env
-            Environment=ETCD_LISTEN_PEER_URLS=http://0.0.0.0:2380 ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379
-            TimeoutStartSec=0
-            Restart=on-failure
-            RestartSec=5
-            EOT
+              # This file is in /run, so that on no boot can etcd start before join has allowed it.
+              cat >/etc/systemd/system/etcd.service.d/cfn-ready.conf <<EOT
+              [Service]
+              EnvironmentFile=/run/cfn-ready/etcd.env
+              Environment=ETCD_LISTEN_PEER_URLS=http://0.0.0.0:2380 ETCD_LISTEN_CLIENT_URLS=http://0.0.0.0:2379
+              TimeoutStartSec=0
+              Restart=on-failure
+              RestartSec=5
+              EOT
 
-            # Unless it is masked, the package starts a cluster of one.
-            systemctl mask etcd.service
-            apt-get update
-            apt-get -o DPkg::Lock::Timeout=120 install -y etcd-server etcd-client
-            systemctl unmask etcd.service
-            systemctl enable cfn-ready-join.service
-            systemctl enable --now --no-block etcd.service
+              # Unless it is masked, the package starts a cluster of one.
+              systemctl mask etcd.service
+              apt-get update
+              apt-get -o DPkg::Lock::Timeout=120 install -y etcd-server etcd-client
+              systemctl unmask etcd.service
+              systemctl enable cfn-ready-join.service
+              systemctl enable --now --no-block etcd.service cfn-ready-snapshot.timer
+            - StoreUrl: !If [CreatesBucket, !Sub "s3://${Bucket}/etcd", !Ref Store]
 
   Members:
     Type: AWS::AutoScaling::AutoScalingGroup
@@ -200,3 +248,6 @@ Outputs:
   SecurityGroup:
     Description: Open its port 2379 to etcd's clients
     Value: !Ref Firewall
+  Store:
+    Description: Where the snapshots are, for `cfn-ready snapshot --list --store`
+    Value: !If [CreatesBucket, !Sub "s3://${Bucket}/etcd", !Ref Store]

@@ -3,17 +3,20 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use aws::Aws;
+use aws::store::Store;
 use base::wait::{Decision, Ending, Step};
-use base::{Evidence, Format, Report, Verdict};
+use base::{CheckReport, Evidence, Format, Report, Verdict};
 use checks::unit::{Systemd, quote_journal};
+use etcd::snapshot::StoreStatus;
 use host::watchers::Clock;
 
 use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{Loaded, aws_for};
 use super::progress::{Progress, STOPPING, usage_error};
 use super::{exit, log};
-use crate::check::{self, ProbeContext};
-use crate::cli::native::CommandLine;
+use crate::check::{self, CheckKind, ProbeContext};
+use crate::cli::native::{CommandLine, Verb};
 use crate::config::Plan;
 
 pub async fn main(command_line: &CommandLine) -> u8 {
@@ -36,7 +39,8 @@ pub async fn main(command_line: &CommandLine) -> u8 {
         Duration::ZERO,
         plan.timing.timeout,
     );
-    let ending = interrupt.or(wait(&plan, &mut decision, clock)).await;
+    let aws = Rc::new(aws_for(&plan));
+    let ending = (interrupt.or(wait(&plan, &aws, &mut decision, clock))).await;
     let (mut checks, elapsed) = (decision.results(), clock.now());
     checks.retain(|check| {
         let is_unasked = plan
@@ -53,6 +57,9 @@ pub async fn main(command_line: &CommandLine) -> u8 {
     };
     if cut_short.is_none() {
         quote_journal(&mut checks).await;
+        if command_line.verb == Verb::Check {
+            (interrupt.or(add_snapshot_age(&plan, aws, &mut checks))).await;
+        }
     }
     let warnings = loaded
         .warnings
@@ -69,10 +76,23 @@ pub async fn main(command_line: &CommandLine) -> u8 {
     exit::with_report(command_line, &report, exit::code_of(&report))
 }
 
-async fn wait(plan: &Plan, decision: &mut Decision, clock: Clock) -> Ending {
+/// The store is read after the wait, so that it can neither delay a poll nor change the verdict.
+async fn add_snapshot_age(plan: &Plan, aws: Rc<Aws>, checks: &mut [CheckReport]) {
+    let is_etcd = |check: &&mut CheckReport| {
+        let mut specs = plan.checks.iter();
+        check.finding.evidence != Evidence::Absent
+            && specs.any(|spec| spec.name == check.name && matches!(spec.spec, CheckKind::Etcd(_)))
+    };
+    if let Some((url, check)) = plan.store.as_ref().zip(checks.iter_mut().find(is_etcd)) {
+        let status = StoreStatus::read(&Store::new(url, aws)).await;
+        status.annotate(&mut check.finding);
+    }
+}
+
+async fn wait(plan: &Plan, aws: &Rc<Aws>, decision: &mut Decision, clock: Clock) -> Ending {
     let context = ProbeContext {
         systemd: Rc::new(Systemd::for_wait(plan.timing)),
-        aws: Rc::new(aws_for(plan)),
+        aws: aws.clone(),
         stable_for: plan.timing.stable_for,
     };
     let mut watchers = check::start_polling(&plan.checks, &context, clock, Duration::ZERO);

@@ -124,7 +124,7 @@ impl Loaded {
     }
 }
 
-/// How `lock`, `unlock`, `leave` and `join` begin. Returns the plan and the warnings about the
+/// How `lock`, `unlock`, `leave`, `join` and `snapshot` begin. Returns the plan and the warnings about the
 /// files. The error is the exit code, and its cause has been printed.
 pub async fn load_plan(
     command_line: &CommandLine,

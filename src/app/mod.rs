@@ -18,6 +18,7 @@ mod panic;
 mod progress;
 mod run;
 mod signal_resource;
+mod snapshot;
 mod stream;
 mod template;
 mod user_data;
@@ -87,6 +88,7 @@ fn carry_out(invocation: &Invocation) -> u8 {
             Verb::Lock | Verb::Unlock => (lock::main(request).boxed_local(), LONG_DRAIN),
             Verb::Leave => (leave::main(request).boxed_local(), SHORT_DRAIN),
             Verb::Join => (join::main(request).boxed_local(), SHORT_DRAIN),
+            Verb::Snapshot => (snapshot::main(request).boxed_local(), LONG_DRAIN),
             Verb::Doctor => (doctor::main(request).boxed_local(), LONG_DRAIN),
             Verb::Config => (config::main(request).boxed_local(), LONG_DRAIN),
         },

@@ -26,11 +26,14 @@ impl Help {
         let answers: String = answers.iter().enumerate().map(answer).collect();
         let levels = if has_levels { LEVELS } else { "" };
         let delivery = if self.sends { DELIVERY_EXIT_CODES } else { "" };
+        let defaults = match defaults {
+            "" => "Defaults".into(),
+            _ => format!("Defaults: {defaults}\nOther defaults"),
+        };
         format!(
             "{description}
 
-{levels}Defaults: {defaults}
-Other defaults are in [brackets].
+{levels}{defaults} are in [brackets].
 
 Exit codes:
 {answers}  2  bad flags or configuration
@@ -182,6 +185,27 @@ deletes data. cfn-ready-join.service runs it before etcd.service.",
   cfn-ready join --etcd http://127.0.0.1:2379 --etcd-size 3 --dry-run \\
     --env-file /run/cfn-ready/etcd.env --data-dir /var/lib/etcd/default",
     answers: &["this instance is a voting member", "it did not become one"],
+    sends: false,
+};
+
+pub(super) const SNAPSHOT: Help = Help {
+    name: "snapshot",
+    summary: "Save a verified snapshot of etcd in S3 or a directory",
+    description: "\
+It streams etcd's own snapshot file into the store, where the file appears only
+once its SHA-256 has matched. It then deletes old snapshots, keeping all of the
+last hour, one an hour for two days, and one a day for 30 days.
+cfn-ready-snapshot.timer runs it with --if-older-than 5m.",
+    examples: "
+  # Save a snapshot now.
+  cfn-ready snapshot --etcd http://127.0.0.1:2379 --store s3://backups/etcd
+  # See what the store holds, and prove that the newest can be restored.
+  cfn-ready snapshot --store s3://backups/etcd --list
+  cfn-ready snapshot --store s3://backups/etcd --verify",
+    answers: &[
+        "it was saved, listed or verified, or none was due",
+        "it was not saved, or there is no good one to verify",
+    ],
     sends: false,
 };
 

@@ -23,6 +23,7 @@ pub enum Verb {
     Unlock,
     Leave,
     Join,
+    Snapshot,
     Doctor,
     Config,
 }
@@ -42,6 +43,7 @@ impl Verb {
             Verb::Unlock => Purpose::Unlock,
             Verb::Leave => Purpose::Leave,
             Verb::Join => Purpose::Join,
+            Verb::Snapshot => Purpose::Snapshot,
             Verb::Run | Verb::Doctor | Verb::Config => Purpose::Run,
         }
     }
@@ -71,7 +73,7 @@ const FORMATS: [(&str, Format); 4] = [
     ("prometheus", Format::Prometheus),
 ];
 
-const VERBS: [(Verb, &Help); 9] = [
+const VERBS: [(Verb, &Help); 10] = [
     (Verb::Run, &help::RUN),
     (Verb::Check, &help::CHECK),
     (Verb::Gate, &help::GATE),
@@ -79,6 +81,7 @@ const VERBS: [(Verb, &Help); 9] = [
     (Verb::Unlock, &help::UNLOCK),
     (Verb::Leave, &help::LEAVE),
     (Verb::Join, &help::JOIN),
+    (Verb::Snapshot, &help::SNAPSHOT),
     (Verb::Doctor, &help::DOCTOR),
     (Verb::Config, &help::CONFIG),
 ];

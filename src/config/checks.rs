@@ -142,14 +142,13 @@ pub fn of_gate(settings: &Settings) -> Result<Vec<CheckSpec>, ConfigError> {
     Ok(checks)
 }
 
-fn etcd_cluster(
+/// The cluster that the settings name, or that is to be discovered.
+pub fn etcd_cluster(
     settings: &Settings,
     etcd: &Etcd,
     purpose: Purpose,
 ) -> Result<Option<EtcdSpec>, ConfigError> {
-    let discovers = settings.top.discover.is_on()
-        && matches!(purpose, Purpose::Run | Purpose::Check | Purpose::Gate);
-    let cluster = if discovers {
+    let cluster = if settings.top.discover.is_on() && purpose.may_discover() {
         Some(etcd.spec_with_discovery()?)
     } else {
         etcd.spec()?

@@ -8,6 +8,7 @@ use etcd::Level;
 use super::join::Join;
 use super::key::{FlagGroup, key};
 use super::roll::{Leave, Lock, Unlock};
+use super::snapshot::Snapshot;
 use super::table::{Field, Table, table};
 use super::values;
 use super::waiting::{ETCD_REQUIRE, FAIL_AFTER, STABLE_FOR, TIMEOUT};
@@ -22,13 +23,19 @@ pub enum Purpose {
     Unlock,
     Leave,
     Join,
+    Snapshot,
 }
 
 impl Purpose {
+    /// Whether it takes `--discover`. A command that writes to etcd never guesses at the cluster.
+    pub(super) fn may_discover(self) -> bool {
+        self.groups().contains(&FlagGroup::Discovery)
+    }
+
     /// The groups of flags that the command takes, in the order of `--help`.
     pub(super) fn groups(self) -> &'static [FlagGroup] {
         use FlagGroup::{
-            Aws, Checks, Delivery, Etcd, EtcdReadiness, Http, Kubernetes, Targets, Waiting,
+            Aws, Checks, Delivery, Etcd, EtcdReadiness, Http, Kubernetes, Store, Targets, Waiting,
         };
         match self {
             Purpose::Run => &[
@@ -37,6 +44,7 @@ impl Purpose {
                 Http,
                 Etcd,
                 EtcdReadiness,
+                Store,
                 Kubernetes,
                 Waiting,
                 Aws,
@@ -50,14 +58,30 @@ impl Purpose {
                 Http,
                 Etcd,
                 EtcdReadiness,
+                Store,
                 Kubernetes,
                 Waiting,
                 Aws,
             ],
             Purpose::Gate => &[FlagGroup::Discovery, Etcd, Waiting, FlagGroup::State],
             Purpose::Lock | Purpose::Unlock => &[FlagGroup::Lock, Etcd, Waiting, FlagGroup::State],
-            Purpose::Leave => &[FlagGroup::Leave, Etcd, Waiting, Aws, FlagGroup::State],
+            Purpose::Leave => &[
+                FlagGroup::Leave,
+                Etcd,
+                Store,
+                Waiting,
+                Aws,
+                FlagGroup::State,
+            ],
             Purpose::Join => &[FlagGroup::Join, Etcd, Waiting, Aws, FlagGroup::State],
+            Purpose::Snapshot => &[
+                FlagGroup::Snapshot,
+                Store,
+                FlagGroup::Discovery,
+                Etcd,
+                Aws,
+                FlagGroup::State,
+            ],
         }
     }
 }
@@ -106,6 +130,7 @@ pub struct Commands {
     pub unlock: Unlock,
     pub leave: Leave,
     pub join: Join,
+    pub snapshot: Snapshot,
 }
 
 impl Commands {
@@ -118,6 +143,7 @@ impl Commands {
             &self.unlock,
             &self.leave,
             &self.join,
+            &self.snapshot,
         ]
     }
 
@@ -130,6 +156,7 @@ impl Commands {
             &mut self.unlock,
             &mut self.leave,
             &mut self.join,
+            &mut self.snapshot,
         ]
     }
 
@@ -142,6 +169,7 @@ impl Commands {
             Purpose::Unlock => &self.unlock,
             Purpose::Leave => &self.leave,
             Purpose::Join => &self.join,
+            Purpose::Snapshot => &self.snapshot,
         }
     }
 
@@ -154,6 +182,7 @@ impl Commands {
             unlock,
             leave,
             join,
+            ..
         } = self;
         let (timeout, stable_for, fail_after) = match purpose {
             Purpose::Run => (&run.timeout, &run.stable_for, run.fail_after.get()),
@@ -162,9 +191,11 @@ impl Commands {
             Purpose::Lock => (&lock.timeout, &lock.stable_for, None),
             Purpose::Unlock => (&unlock.timeout, &unlock.stable_for, None),
             Purpose::Leave => (&leave.timeout, &leave.stable_for, None),
-            Purpose::Join => {
+            // `snapshot` has no deadline. It runs for as long as it makes progress.
+            Purpose::Join | Purpose::Snapshot => {
+                let timeout = join.timeout.get().filter(|_| purpose == Purpose::Join);
                 return Timing {
-                    timeout: join.timeout.get().unwrap_or_default(),
+                    timeout: timeout.unwrap_or_default(),
                     stable_for: Duration::ZERO,
                     fail_after: None,
                 };
@@ -179,8 +210,8 @@ impl Commands {
 
     pub fn etcd_require(&self, purpose: Purpose) -> &Field<Level> {
         match purpose {
-            // `join` asks for no level. It is `run` that judges the member afterwards.
-            Purpose::Run | Purpose::Join => &self.run.etcd_require,
+            // `join` and `snapshot` ask for no level. It is `run` that judges the member.
+            Purpose::Run | Purpose::Join | Purpose::Snapshot => &self.run.etcd_require,
             Purpose::Check => &self.check.etcd_require,
             Purpose::Gate => &self.gate.etcd_require,
             Purpose::Lock => &self.lock.etcd_require,

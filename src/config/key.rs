@@ -26,6 +26,8 @@ pub enum FlagGroup {
     Lock,
     Leave,
     Join,
+    Snapshot,
+    Store,
 }
 
 impl FlagGroup {
@@ -44,6 +46,8 @@ impl FlagGroup {
             FlagGroup::Lock => "The lock",
             FlagGroup::Leave => "Leaving",
             FlagGroup::Join => "Joining",
+            FlagGroup::Snapshot => "Snapshots",
+            FlagGroup::Store => "The store",
         }
     }
 }

@@ -1,12 +1,14 @@
 //! The one validated plan that a command carries out.
 
 use aws::signal::{DeliverySpec, TargetSpec};
+use aws::store::StoreUrl;
 use base::Timing;
 use etcd::{JoinSpec, LeaveSpec, LockSpec};
 
 use super::commands::Purpose;
 use super::roll::is_in_a_file;
 use super::settings::Settings;
+use super::snapshot::SnapshotTask;
 use super::source::{ConfigError, Source};
 use super::{checks, discover};
 use crate::check::{CheckKind, CheckSpec};
@@ -31,6 +33,9 @@ pub struct Plan {
     pub leave_fault: Option<ConfigError>,
     /// For `join`, and for `doctor` where the files say all that `join` needs.
     pub join: Option<JoinSpec>,
+    pub store: Option<StoreUrl>,
+    /// `None`, unless the purpose is `Snapshot`.
+    pub snapshot: Option<SnapshotTask>,
 }
 
 impl Plan {
@@ -39,7 +44,7 @@ impl Plan {
         let checks = match purpose {
             Purpose::Run | Purpose::Check => checks::of_node(settings, purpose)?,
             Purpose::Gate => checks::of_gate(settings)?,
-            Purpose::Lock | Purpose::Unlock | Purpose::Leave | Purpose::Join => Vec::new(),
+            _ => Vec::new(),
         };
         let mut plan = Plan::without_delivery(checks, settings, purpose);
         plan.add_lock_and_leave(settings, purpose)?;
@@ -50,6 +55,19 @@ impl Plan {
             Err(error) if purpose == Purpose::Join => return Err(error),
             join => join.ok(),
         };
+        if purpose == Purpose::Snapshot {
+            let etcd = checks::etcd_cluster(settings, &settings.etcd, purpose)?;
+            plan.snapshot = Some((settings.commands.snapshot).task(plan.store.as_ref(), etcd)?);
+        } else if let Some(flag) = settings
+            .top
+            .store
+            .source()
+            .filter(|source| source.is_flag())
+            && plan.lock.is_none()
+            && !settings.top.discover.is_on()
+        {
+            return Err(flag.error("a store needs --etcd, or `endpoints` in [etcd]"));
+        }
         if purpose != Purpose::Run {
             return Ok(plan);
         }
@@ -135,7 +153,7 @@ impl Plan {
             );
         }
         let timing = commands.timing(Purpose::Leave);
-        match commands.leave.spec(self.lock.clone(), timing, state_dir) {
+        match (commands.leave).spec(self.lock.clone(), self.store.clone(), timing, state_dir) {
             Ok(leave) => self.leave = Some(leave),
             Err(error) if purpose == Purpose::Leave => return Err(error),
             Err(error) => self.leave_fault = is_in_a_file(&commands.leave).then_some(error),
@@ -156,6 +174,8 @@ impl Plan {
             leave: None,
             leave_fault: None,
             join: None,
+            store: settings.top.store.get(),
+            snapshot: None,
         }
     }
 }

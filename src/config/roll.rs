@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use aws::store::StoreUrl;
 use base::Timing;
 use etcd::{EtcdSpec, HookResult, LeaveSpec, Level, LockSpec};
 
@@ -138,6 +139,7 @@ impl Leave {
     pub fn spec(
         &self,
         lock: Option<LockSpec>,
+        store: Option<StoreUrl>,
         timing: Timing,
         state_dir: PathBuf,
     ) -> Result<LeaveSpec, ConfigError> {
@@ -152,6 +154,7 @@ impl Leave {
         }
         Ok(LeaveSpec {
             hook,
+            store: store.filter(|_| lock.is_some()),
             lock: lock.map(|lock| LockSpec {
                 also_required: self.etcd_require.get(),
                 ..lock

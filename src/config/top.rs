@@ -1,5 +1,6 @@
 //! The keys above every table.
 
+use aws::store::StoreUrl;
 use checks::unit::Selector;
 
 use super::advisory::Advisory;
@@ -28,6 +29,12 @@ table! {
                 FlagGroup::Discovery,
                 "--discover",
                 "Find this host's etcd member and Kubernetes Node, and check them",
+            );
+        store: StoreUrl = key("store", StoreUrl::parse)
+            .flag(
+                FlagGroup::Store,
+                "--store URL",
+                "Where etcd's snapshots are: s3://BUCKET/PREFIX or an absolute path",
             );
         ignore_units: Selector = key("ignore-units", Selector::parse)
             .list()

@@ -37,6 +37,7 @@ impl DoctorContext<'_> {
             .chain(self.plan.leave.iter().flat_map(|leave| leave.permissions()))
             .chain(self.plan.lock.iter().flat_map(|lock| lock.permissions()))
             .chain(self.plan.join.iter().flat_map(|join| join.permissions()))
+            .chain(self.plan.store.iter().flat_map(|store| store.permissions()))
             .chain(
                 self.plan
                     .delivery

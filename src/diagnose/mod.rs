@@ -20,8 +20,11 @@ pub use leaving::etcd_role;
 pub use policy::Policy;
 
 use aws::Aws;
+use aws::store::Store;
 use base::Diagnosis;
+use etcd::snapshot::examine_store;
 
+use crate::check::CheckKind;
 use crate::config::Plan;
 
 /// Whether `run` would work here under this plan, and the least IAM policy that it needs.
@@ -35,6 +38,14 @@ pub(crate) async fn examine(plan: &Plan, aws: Aws) -> (Vec<Diagnosis>, Option<Po
         diagnoses.extend(targets::examine(&context, is_reachable).await);
         diagnoses.extend(leaving::examine(&context).await);
         diagnoses.extend(joining::examine(&context).await);
+        if let Some(url) = &plan.store {
+            let store = Store::new(url, context.aws.clone());
+            let etcd = plan.checks.iter().find_map(|check| match &check.spec {
+                CheckKind::Etcd(etcd) => Some(etcd),
+                _ => None,
+            });
+            diagnoses.push(examine_store(&store, etcd).await);
+        }
         diagnoses
     };
     let (outside, units) = tokio::join!(outside, units::examine(plan));

@@ -78,6 +78,7 @@ async fn statement(aws: &Aws, permission: Permission) -> Option<Statement> {
                 name(aws.group().await)
             ),
         ),
+        Scope::S3(resource) => format!("arn:{}:s3:::{resource}", partition(region)),
         Scope::InstanceTag(key) => {
             condition = Some(json!({"ForAllValues:StringEquals": {"aws:TagKeys": [key]}}));
             arn("ec2", "instance/*")

@@ -1,7 +1,7 @@
 //! The JSON report, on one line. Fields are only ever added.
 
 use base::text::printable_json;
-use base::{CheckReport, MemberRow, Report, SignalReport, UnitRow};
+use base::{CheckReport, MemberRow, Report, SignalReport, SnapshotAge, UnitRow};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -30,6 +30,16 @@ struct Check<'a> {
     cluster: Option<Cluster<'a>>,
     #[serde(flatten)]
     group: Option<Group<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<Snapshot<'a>>,
+}
+
+#[derive(Default, Serialize)]
+struct Snapshot<'a> {
+    store_readable: bool,
+    name: Option<&'a str>,
+    time: Option<&'a str>,
+    age_seconds: Option<u64>,
 }
 
 #[derive(Serialize)]
@@ -119,6 +129,22 @@ fn check(check: &CheckReport) -> Check<'_> {
             units: group.rows.iter().map(unit).collect(),
             units_omitted: group.omitted,
         }),
+        snapshot: etcd.and_then(|etcd| etcd.snapshot.as_ref()).map(snapshot),
+    }
+}
+
+fn snapshot(newest: &SnapshotAge) -> Snapshot<'_> {
+    match newest {
+        SnapshotAge::Known { name, time, age } => Snapshot {
+            store_readable: true,
+            name: Some(name),
+            time: Some(time),
+            age_seconds: Some(age.as_secs()),
+        },
+        SnapshotAge::NoSnapshot | SnapshotAge::Unknown => Snapshot {
+            store_readable: *newest == SnapshotAge::NoSnapshot,
+            ..Snapshot::default()
+        },
     }
 }
 

@@ -1,7 +1,7 @@
 //! The table of etcd members in the text report.
 
 use base::duration::format_duration;
-use base::text::{count, printable, truncate};
+use base::text::{count, format_bytes, printable, truncate};
 use base::{EtcdEvidence, MemberRow};
 
 use super::layout::{Page, Tone, width_of};
@@ -15,7 +15,7 @@ const CELLS: [Cell; 7] = [
     ("ID", |row| Some(row.id.clone())),
     ("ROLE", role),
     ("VERSION", |row| Some(truncate(row.version.as_ref()?, 20))),
-    ("DB", |row| row.db_bytes.map(size)),
+    ("DB", |row| row.db_bytes.map(format_bytes)),
     ("READ", |row| row.read.map(format_duration)),
     ("COMMIT", |row| row.commit.map(format_duration)),
 ];
@@ -46,15 +46,6 @@ fn role(row: &MemberRow) -> Option<String> {
         }
         .into(),
     )
-}
-
-fn size(bytes: u64) -> String {
-    const MIB: u64 = 1 << 20;
-    match bytes {
-        ..MIB => format!("{} KiB", bytes >> 10),
-        _ if bytes < 1024 * MIB => format!("{} MiB", bytes / MIB),
-        _ => format!("{:.1} GiB", (bytes / MIB) as f64 / 1024.0),
-    }
 }
 
 /// The heading, and then a cell for each member.

@@ -1,7 +1,7 @@
 //! A Nagios plugin's output and exit code.
 
 use base::text::{count, printable, truncate};
-use base::{Outcome, Report, Verdict};
+use base::{Outcome, Report, SnapshotAge, Verdict};
 
 /// Nagios's exit code for no verdict, and also for bad arguments.
 pub(crate) const NAGIOS_UNKNOWN: u8 = 3;
@@ -63,8 +63,12 @@ pub(crate) fn render(report: &Report) -> String {
         .iter()
         .filter(|check| check.finding.is_ready())
         .count();
+    let snapshot_age = match report.snapshot_age() {
+        Some(SnapshotAge::Known { age, .. }) => format!(" snapshot_age={}s", age.as_secs()),
+        _ => String::new(),
+    };
     let mut text = format!(
-        "{} - {} | ready={ready};;;0;{} time={:.3}s\n",
+        "{} - {} | ready={ready};;;0;{} time={:.3}s{snapshot_age}\n",
         status(report).1,
         escape(&summary.unwrap_or_else(|| format!("{} ready", count(ready, "check")))),
         checks.len(),

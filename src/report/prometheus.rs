@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::SystemTime;
 
 use base::text::printable;
-use base::{CheckReport, MemberRow, Report, State, Verdict};
+use base::{CheckReport, MemberRow, Report, SnapshotAge, State, Verdict};
 
 struct Metrics(String);
 
@@ -12,7 +12,10 @@ impl Metrics {
     fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
         let lines: String = samples
             .into_iter()
-            .map(|(labels, value)| format!("cfn_ready_{name}{labels} {value}\n"))
+            .map(|(labels, value)| match value {
+                f64::INFINITY => format!("cfn_ready_{name}{labels} +Inf\n"),
+                _ => format!("cfn_ready_{name}{labels} {value}\n"),
+            })
             .collect();
         if !lines.is_empty() {
             self.0.push_str(&format!(
@@ -105,6 +108,23 @@ pub(crate) fn render(report: &Report, now: SystemTime) -> String {
             "etcd_may_fail",
             "How many more voters may fail; -1 without quorum.",
             unlabelled(may_fail),
+        );
+    }
+    if let Some(newest) = report.snapshot_age() {
+        metrics.gauge(
+            "etcd_store_readable",
+            "1 if the store of snapshots can be read.",
+            unlabelled((*newest != SnapshotAge::Unknown).into()),
+        );
+        let age = match newest {
+            SnapshotAge::Known { age, .. } => Some(age.as_secs_f64()),
+            SnapshotAge::NoSnapshot => Some(f64::INFINITY),
+            SnapshotAge::Unknown => None,
+        };
+        metrics.gauge(
+            "etcd_snapshot_age_seconds",
+            "The age of the newest snapshot; +Inf if there is none.",
+            age.into_iter().flat_map(unlabelled),
         );
     }
     let signals = report.signals.iter().enumerate().map(|(index, signal)| {

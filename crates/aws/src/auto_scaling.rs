@@ -76,10 +76,16 @@ pub struct Group {
 impl Group {
     /// How many instances it is to keep, which is none once it is being deleted.
     pub fn capacity(&self) -> usize {
-        match &self.status {
-            Some(status) if status.starts_with("Delete") => 0,
-            _ => self.desired_capacity,
+        if self.is_being_deleted() {
+            0
+        } else {
+            self.desired_capacity
         }
+    }
+
+    /// Whether Auto Scaling has been told to delete it.
+    pub fn is_being_deleted(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|status| status.starts_with("Delete"))
     }
 
     /// Whether an instance keeps running when its terminate hook is abandoned.

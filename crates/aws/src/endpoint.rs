@@ -29,6 +29,7 @@ impl Service {
         "2015-12-01",
         "AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2",
     );
+    const S3: Service = Service::new("s3", "2006-03-01", "AWS_ENDPOINT_URL_S3");
 
     const fn new(name: &'static str, version: &'static str, variable: &'static str) -> Self {
         Service {
@@ -82,6 +83,40 @@ impl Service {
     }
 }
 
+/// The URL under which a bucket's objects are.
+pub(super) async fn bucket_endpoint(bucket: &str, region: &str) -> Result<Url, AwsError> {
+    if let Some(endpoint) = Service::S3.configured_endpoint() {
+        let mut url = endpoint?;
+        url.set_path(&format!("{}/{bucket}", url.path().trim_end_matches('/')));
+        return Ok(url);
+    }
+    let (fips, dual_stack) = (
+        switch("AWS_USE_FIPS_ENDPOINT"),
+        switch("AWS_USE_DUALSTACK_ENDPOINT"),
+    );
+    let standard = standard_bucket_endpoint(bucket, region, fips, dual_stack).await;
+    parse_endpoint("the bucket's endpoint", &standard.map_err(AwsError::Setup)?)
+}
+
+/// S3 shares each partition's domain with the other services, but names its variants differently.
+async fn standard_bucket_endpoint(
+    bucket: &str,
+    region: &str,
+    fips: bool,
+    dual_stack: bool,
+) -> Result<String, String> {
+    let plain = Service::S3.standard_endpoint(region, false, false).await?;
+    let domain = plain.trim_start_matches("https://s3.");
+    let fips = if fips { "-fips" } else { "" };
+    let dual_stack = if dual_stack { ".dualstack" } else { "" };
+    // S3's certificate covers no host name with further dots.
+    Ok(if bucket.contains('.') {
+        format!("https://s3{fips}{dual_stack}.{domain}/{bucket}")
+    } else {
+        format!("https://{bucket}.s3{fips}{dual_stack}.{domain}")
+    })
+}
+
 /// A region becomes part of a host name, so nothing else may pass for one.
 pub fn valid_region(text: &str) -> Result<(), String> {
     let plain = text
@@ -129,5 +164,27 @@ fn parse_endpoint(origin: &str, text: &str) -> Result<Url, AwsError> {
     match PrivateUrl::parse(text) {
         Ok(url) => Ok(url.expose().clone()),
         Err(cause) => Err(AwsError::Setup(format!("{origin}: {cause}"))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_bucket_is_addressed_in_its_partition() {
+        let plain = |bucket, region| standard_bucket_endpoint(bucket, region, false, false);
+        for (url, expected) in [
+            (plain("b", "eu-west-1"), "b.s3.eu-west-1.amazonaws.com"),
+            (plain("a.b", "eu-west-1"), "s3.eu-west-1.amazonaws.com/a.b"),
+            (plain("b", "cn-north-1"), "b.s3.cn-north-1.amazonaws.com.cn"),
+            (plain("b", "us-iso-east-1"), "b.s3.us-iso-east-1.c2s.ic.gov"),
+            (
+                standard_bucket_endpoint("b", "us-gov-west-1", true, true),
+                "b.s3-fips.dualstack.us-gov-west-1.amazonaws.com",
+            ),
+        ] {
+            assert_eq!(url.await, Ok(format!("https://{expected}")));
+        }
     }
 }

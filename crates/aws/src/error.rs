@@ -140,6 +140,10 @@ pub enum ErrorKind {
     NoSuchTargetGroup,
     /// EC2 does not know the instance: not yet, or no longer.
     NoSuchInstance,
+    NoSuchKey,
+    NoSuchUpload,
+    /// An object that was to be created only if absent.
+    ObjectExists,
     /// The instance's type does not offer what was asked.
     Unsupported,
     InvalidTarget,
@@ -190,6 +194,9 @@ fn classify(status: u16, code: &str, message: &str) -> ErrorKind {
         "ExpiredToken" | "ExpiredTokenException" => ErrorKind::ExpiredKeys,
         "TargetGroupNotFound" => ErrorKind::NoSuchTargetGroup,
         "InvalidInstanceID.NotFound" => ErrorKind::NoSuchInstance,
+        "NoSuchKey" => ErrorKind::NoSuchKey,
+        "NoSuchUpload" => ErrorKind::NoSuchUpload,
+        "PreconditionFailed" => ErrorKind::ObjectExists,
         "UnsupportedOperation" => ErrorKind::Unsupported,
         "InvalidTarget" => ErrorKind::InvalidTarget,
         _ if says("Request has expired") => ErrorKind::UrlExpired,

@@ -2,7 +2,7 @@
 
 use aws_smithy_types::date_time::Format;
 use aws_smithy_types::{DateTime, base64};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::api::Api;
 use super::endpoint::Service;
@@ -20,6 +20,22 @@ impl Timestamp {
         Timestamp {
             millis: seconds.saturating_mul(1000),
         }
+    }
+
+    /// By this host's clock.
+    pub fn now() -> Timestamp {
+        Timestamp::of(std::time::SystemTime::now().into()).unwrap_or_default()
+    }
+
+    /// The time from `earlier` until this one, or zero if `earlier` is later.
+    pub fn since(self, earlier: Timestamp) -> std::time::Duration {
+        let millis = self.millis.saturating_sub(earlier.millis);
+        std::time::Duration::from_millis(millis.try_into().unwrap_or(0))
+    }
+
+    /// Milliseconds since 1970.
+    pub fn millis(self) -> i64 {
+        self.millis
     }
 
     /// The time from then until `now`, which is in seconds since 1970.
@@ -43,6 +59,13 @@ impl<'de> Deserialize<'de> for Timestamp {
         let time = DateTime::from_str(&text, Format::DateTimeWithOffset);
         let time = time.ok().and_then(Timestamp::of);
         time.ok_or_else(|| serde::de::Error::custom("not a time"))
+    }
+}
+
+impl Serialize for Timestamp {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = DateTime::from_millis(self.millis).fmt(Format::DateTime);
+        serializer.serialize_str(&text.map_err(serde::ser::Error::custom)?)
     }
 }
 

@@ -1,4 +1,5 @@
-//! AWS: a client for its APIs with typed replies and errors, and this instance's place in it.
+//! AWS: a client for its APIs with typed replies and errors, this instance's place in it, and
+//! the store.
 
 // A panic leaves a stack waiting for its whole timeout, and `println!` panics on a closed pipe.
 #![cfg_attr(
@@ -33,6 +34,7 @@ mod reply;
 mod sdk;
 mod settings;
 pub mod signal;
+pub mod store;
 
 pub use api::{Api, Auth};
 pub use aws_credential_types::Credentials;

@@ -17,6 +17,8 @@ pub enum Scope {
     Group,
     /// The instance tag of this key.
     InstanceTag(String),
+    /// A bucket as `BUCKET`, or its objects as `BUCKET/PREFIX/*`.
+    S3(String),
     /// Everything, but only where the metadata service does not serve the tag of this key.
     UnlessInMetadata(&'static str),
 }

@@ -75,12 +75,12 @@ fn accepted(reply: &Reply, from: &str, secrets: &[Secret]) -> Result<Option<Valu
     }
 }
 
-/// Why a handle's reply is no success, or `None` if it is one.
+/// Why a reply of a handle or of S3 is no success, or `None` if it is one.
 pub fn rejection(reply: &Reply, from: &str, secrets: &[Secret]) -> Option<AwsError> {
     accepted(reply, from, secrets).err()
 }
 
-fn foreign(reply: &Reply, from: &str, secrets: &[Secret]) -> AwsError {
+pub(super) fn foreign(reply: &Reply, from: &str, secrets: &[Secret]) -> AwsError {
     let what = match reply.status {
         300..400 => "a redirect, which is never followed".into(),
         _ if reply.cut => "a body that does not end".into(),

@@ -17,6 +17,21 @@ pub struct EtcdEvidence {
     pub waits_only_for_lock: bool,
     /// What this member said of its place in the cluster, if it answered.
     pub own_answer: Option<MemberAnswer>,
+    /// `None` unless `check` has a store.
+    pub snapshot: Option<SnapshotAge>,
+}
+
+/// The newest snapshot that was taken with quorum.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SnapshotAge {
+    Known {
+        name: String,
+        time: String,
+        age: Duration,
+    },
+    NoSnapshot,
+    /// The store cannot be read.
+    Unknown,
 }
 
 /// One line of the table of etcd members.

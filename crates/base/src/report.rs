@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::evidence::SnapshotAge;
 use super::finding::{Finding, Verdict};
 use super::signal::{Outcome, Status};
 use super::state::State;
@@ -85,6 +86,12 @@ impl Report {
                 .clone()
                 .unwrap_or_else(|| check.line())
         })
+    }
+
+    /// What the etcd check says of the newest snapshot, if it has a store.
+    pub fn snapshot_age(&self) -> Option<&SnapshotAge> {
+        let mut findings = self.checks.iter().map(|check| &check.finding);
+        findings.find_map(|finding| finding.evidence.etcd()?.snapshot.as_ref())
     }
 
     /// Returns true if there is any warning, or any check that is not ready, even an advisory one.

@@ -96,6 +96,16 @@ pub fn shell_word(word: &str) -> String {
     }
 }
 
+/// A size for people to read, such as `20 KiB` or `1.5 GiB`.
+pub fn format_bytes(bytes: u64) -> String {
+    const MIB: u64 = 1 << 20;
+    match bytes {
+        ..MIB => format!("{} KiB", bytes >> 10),
+        _ if bytes < 1024 * MIB => format!("{} MiB", bytes / MIB),
+        _ => format!("{:.1} GiB", (bytes / MIB) as f64 / 1024.0),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,10 +1,10 @@
 //! Everything that concerns etcd. Each module may use those before it:
 //!
 //! - [`client`] makes calls, and decides nothing.
-//! - `spec` holds the settings, and `view` what one poll found.
+//! - `spec` holds the settings, `view` what one poll found, and `records` what the store holds.
 //! - `rules` holds every safety rule, as a pure function of those.
 //! - `observe` is the only code that reads members, the lock and their instances.
-//! - `check`, [`lock`], [`join`] and [`leave`] are the commands.
+//! - `check`, [`snapshot`], [`lock`], [`join`] and [`leave`] are the commands.
 //!
 //! The last three are state machines with one method, `next`, which takes an event and the time and
 //! returns actions. A driver performs the actions in order, and answers the last with the next event.
@@ -29,9 +29,11 @@ pub mod join;
 pub mod leave;
 pub mod lock;
 mod observe;
+mod records;
 mod rules;
 #[cfg(test)]
 mod simulation;
+pub mod snapshot;
 mod spec;
 mod view;
 

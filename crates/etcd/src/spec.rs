@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use aws::store::StoreUrl;
 use aws::{GROUP_TAG, Permission, Scope, StackTags};
 use base::Timing;
 use host::tls::Tls;
@@ -77,6 +78,15 @@ impl EtcdSpec {
             login: self.login.as_ref(),
             requires_tls,
         }
+    }
+
+    /// The first endpoint's scheme and port, at each of these hosts.
+    pub(super) fn at_hosts(&self, hosts: &[String]) -> Vec<Url> {
+        let at = |host: &String| {
+            let mut url = self.endpoints.first()?.clone();
+            url.set_host(Some(host)).ok().map(|()| url)
+        };
+        hosts.iter().filter_map(at).collect()
     }
 
     /// Whether the cluster is judged as a whole, if no single endpoint is on this host.
@@ -275,6 +285,8 @@ pub struct LeaveSpec {
     /// `None` without etcd settings.
     pub lock: Option<LockSpec>,
     pub removes_member: bool,
+    /// Where a snapshot is saved before the member goes. `None` without etcd settings too.
+    pub store: Option<StoreUrl>,
     /// A shell line.
     pub drain: Option<String>,
     /// For the drain, and for `on_return`.
@@ -296,6 +308,12 @@ impl LeaveSpec {
             permissions.push(Permission::new(
                 &["autoscaling:DescribeAutoScalingGroups"],
                 Scope::Everything,
+            ));
+        }
+        if self.store.is_some() {
+            permissions.push(Permission::new(
+                &["cloudformation:DescribeStackResource"],
+                Scope::Stack(None),
             ));
         }
         permissions

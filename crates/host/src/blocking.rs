@@ -59,3 +59,12 @@ pub fn within<T: Send + 'static>(
     std::thread::Builder::new().spawn(move || sender.send(work()))?;
     receiver.recv_timeout(limit).map_err(|_| no_answer())?
 }
+
+/// Waits for work that `spawn_blocking` has started, for at most `limit`.
+pub async fn join_within<T>(
+    limit: Duration,
+    call: tokio::task::JoinHandle<io::Result<T>>,
+) -> io::Result<T> {
+    let joined = tokio::time::timeout(limit, call).await;
+    joined.map_err(|_| no_answer())?.map_err(io::Error::other)?
+}

@@ -70,6 +70,11 @@ pub async fn run(
     supervise(command, None, limit, tail_bytes).await
 }
 
+/// The same for a command that the caller has prepared. It keeps the last 8 KiB of the output.
+pub async fn run_command(command: Command, limit: Duration) -> io::Result<Finished> {
+    supervise(command, None, limit, 8192).await
+}
+
 /// The same, but keeps standard output apart, and returns up to one byte more of it than `max_bytes`.
 pub async fn capture(
     command: Command,

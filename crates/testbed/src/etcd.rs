@@ -311,6 +311,22 @@ impl Cluster {
         self.program("etcdctl").run(&line).exits(0);
     }
 
+    /// Grows the database by this many values of 1 MiB from a device, through `m0` and without TLS.
+    /// Each zero byte becomes an x.
+    pub fn fill(&self, mebibytes: usize, device: &str) {
+        let (etcdctl, value) = (self.programs.join("etcdctl"), self.data.path("value"));
+        let script = format!(
+            "head -c 1040000 {device} | tr '\\0' x >{value}
+             for key in $(seq {mebibytes}); do
+               until {} --endpoints {} put filler/$$/$key <{value}; do sleep 1; done
+             done",
+            etcdctl.display(),
+            self.url(0)
+        );
+        let shell = self.program("etcdctl").through(["sh", "-c", &script]);
+        shell.spawn("").wait_up_to(10 * TIMEOUT).exits(0);
+    }
+
     /// Calls the JSON gateway of a member without TLS, and says whether it agreed.
     pub fn post(&self, member: usize, path: &str, body: &str) -> bool {
         let address = (self.members[member].host.address.as_str(), 2379);

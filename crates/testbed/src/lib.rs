@@ -1,4 +1,5 @@
-//! The world that the real binary is tested in: real systemd, real etcd, and AWS as a mock at the wire.
+//! The world that the real binary is tested in: real systemd, etcd and S3 server, and the rest of
+//! AWS as a mock at the wire.
 
 // These constructors make directories and start servers, which nobody expects of `Default`.
 #![allow(clippy::new_without_default)]
@@ -17,6 +18,8 @@ mod kubernetes;
 mod network;
 mod openssl;
 mod pki;
+mod relay;
+pub mod s3;
 mod sandbox;
 pub mod scaling;
 mod server;
@@ -35,6 +38,7 @@ pub use kubernetes::Kubernetes;
 pub use network::{Host, Lan, closed_port, isolate, require_isolation};
 pub use openssl::{Issued, OpenSsl};
 pub use pki::Pki;
+pub use relay::{Break, Relay};
 pub use server::{Reply, Request, Server};
 
 /// Far longer than anything takes. It only turns a hang into a failure.

@@ -16,6 +16,8 @@ pub struct Request {
     /// With lower-case names.
     pub headers: Vec<(String, String)>,
     pub body: String,
+    /// The body, unchanged.
+    pub bytes: Vec<u8>,
     pub arrived: Instant,
 }
 
@@ -56,6 +58,8 @@ pub enum Reply {
     },
     /// A 200 with the bytes of this file.
     File(std::path::PathBuf),
+    /// These bytes, and then the end of the connection.
+    Raw(Vec<u8>),
     /// Closes the connection without a word.
     Drop,
     /// Sends these bytes, and then resets the connection.
@@ -184,20 +188,20 @@ fn read_request(stream: &mut impl Read) -> Option<Request> {
                 String::from_utf8_lossy(header.value).into(),
             )
         };
-        let request = Request {
+        let mut request = Request {
             method: head.method?.into(),
             target: head.path?.into(),
             headers: head.headers.iter().map(pair).collect(),
-            body: String::from_utf8_lossy(&bytes[start..]).into(),
+            body: String::new(),
+            bytes: bytes[start..].into(),
             arrived: Instant::now(),
         };
-        if bytes.len() - start
-            >= request
-                .header("content-length")
-                .map_or(0, |length| length.parse().unwrap())
-        {
-            return Some(request);
-        }
+        let length = (request.header("content-length")).map_or(0, |text| text.parse().unwrap());
+        let received = request.bytes.len();
+        request.bytes.resize(received.max(length), 0);
+        stream.read_exact(&mut request.bytes[received..]).ok()?;
+        request.body = String::from_utf8_lossy(&request.bytes).into();
+        return Some(request);
     }
 }
 
@@ -228,6 +232,7 @@ fn serve(stream: &mut (impl Read + Write), socket: &TcpStream, handler: &Handler
             let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n", body.len());
             stream.write_all(&[head.as_bytes(), &body].concat()).ok()
         }
+        Reply::Raw(bytes) => stream.write_all(&bytes).ok(),
         Reply::Drop => None,
         Reply::Reset(start) => {
             stream.write_all(start.as_bytes()).ok()?;

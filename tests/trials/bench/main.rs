@@ -6,13 +6,14 @@ mod latency;
 mod leaving;
 mod measure;
 mod signal;
+mod snapshot;
 mod waiting;
 
 use std::process::Command;
 
 use measure::{MIB, Target, header, row};
 
-const PARTS: [(&str, fn()); 11] = [
+const PARTS: [(&str, fn()); 12] = [
     ("size", size),
     ("signal", signal::whole_process),
     ("latency", signal::after_a_unit_turns_active),
@@ -23,6 +24,7 @@ const PARTS: [(&str, fn()); 11] = [
     ("fleet", fleet::through_throttling),
     ("handover", leaving::handover),
     ("leave", leaving::until_the_notice),
+    ("snapshot", snapshot::to_s3),
     ("waiting", waiting::for_ten_minutes),
 ];
 

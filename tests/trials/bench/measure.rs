@@ -52,7 +52,7 @@ impl Contender {
     }
 
     /// Through GNU time, since a child of this process would count this process's memory as its own.
-    fn peak_mib(&self) -> f64 {
+    pub fn peak_mib(&self) -> f64 {
         let files = Scratch::new();
         let measured = self.program.clone().behind([
             "/usr/bin/time",

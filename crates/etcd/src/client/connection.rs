@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use base::Secret;
+use bytes::Bytes;
 use host::http::{Client, Protocol, Request, Route};
 use host::secret_file::read_secret;
 use host::tls::Tls;
@@ -21,6 +22,7 @@ use super::grpc::{
     ResponseHeader, StatusResponse, Transaction, TransactionReply,
 };
 use super::members::MemberList;
+use super::snapshot::SnapshotStream;
 
 /// The revision of a key that does not exist.
 pub const ABSENT: i64 = 0;
@@ -28,6 +30,8 @@ pub const ABSENT: i64 = 0;
 pub const READ_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a call that goes through raft.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
+/// For how long a snapshot may make no progress. A defragmentation holds up its start.
+const SNAPSHOT_PAUSE_LIMIT: Duration = Duration::from_secs(30);
 
 /// A login costs etcd a bcrypt hash, which takes seconds on a host that is short of CPU.
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(8);
@@ -273,6 +277,16 @@ impl EtcdConnection {
             .await
     }
 
+    /// Needs the role `root`, and no quorum. Returns the file's first piece too, since that shows that
+    /// the member has agreed. It uses the login of an earlier call, which took quorum.
+    pub async fn snapshot(&self) -> Result<(SnapshotStream, Bytes), EtcdError> {
+        let request = self.request("Maintenance/Snapshot", SNAPSHOT_PAUSE_LIMIT);
+        let body = vec![grpc::frame(&()).into()];
+        let mut stream = SnapshotStream::new(self.client.stream(request, body).await?);
+        let first = stream.next().await?.unwrap_or_default();
+        Ok((stream, first))
+    }
+
     /// A call that needs a leader and rights. It is made again only if the token was refused.
     async fn call_as_user<M: Message + Default>(
         &self,
@@ -361,6 +375,18 @@ impl EtcdConnection {
         decode(&body)
     }
 
+    fn request(&self, method: &str, limit: Duration) -> Request {
+        let mut url = self.url.clone();
+        url.set_path(&format!("/etcdserverpb.{method}"));
+        let request = Request::new(http::Method::POST, url, limit)
+            .header("content-type", "application/grpc")
+            .header("te", "trailers");
+        match self.session.token.borrow().as_ref() {
+            Some((token, _)) => request.header("token", token.expose()),
+            None => request,
+        }
+    }
+
     /// HTTP 200 is not success: only `grpc-status` is.
     async fn exchange(
         &self,
@@ -369,16 +395,9 @@ impl EtcdConnection {
         leader: Leader,
         limit: Duration,
     ) -> Result<Vec<u8>, EtcdError> {
-        let mut url = self.url.clone();
-        url.set_path(&format!("/etcdserverpb.{method}"));
-        let mut request = Request::new(http::Method::POST, url, limit)
-            .header("content-type", "application/grpc")
-            .header("te", "trailers");
+        let mut request = self.request(method, limit);
         if leader == Leader::Required {
             request = request.header("hasleader", "true");
-        }
-        if let Some((token, _)) = self.session.token.borrow().as_ref() {
-            request = request.header("token", token.expose());
         }
         let reply = self
             .client

@@ -6,6 +6,7 @@ pub mod grpc;
 pub(super) mod http;
 pub mod lock;
 mod members;
+pub mod snapshot;
 
 pub use connection::{
     ABSENT, EtcdAccess, EtcdConnection, EtcdSession, Login, Password, READ_TIMEOUT, TxnOutcome,

@@ -20,12 +20,14 @@ use tokio::time::{sleep, timeout};
 use super::hook::{HookReply, TerminateHook};
 use super::machine::{Leave, LeaveAction, LeaveEvent, LeavePoll};
 use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_for};
+use super::snapshots::{take_snapshot, watch_for_spot_notice};
 use crate::client::EtcdError;
 use crate::client::lock::wall_clock;
 use crate::lock::{LockDriver, Release, ShowChecks, UnlockReason, reports};
-use crate::observe::{GroupWatch, pending_stop};
+use crate::observe::{GroupWatch, is_being_deleted, pending_stop};
+use crate::records::SnapshotReason;
 use crate::spec::{HookResult, LeaveSpec, Level};
-use crate::view::PendingStop;
+use crate::view::{DesiredCapacity, PendingStop};
 use base::retry::RetryClass;
 
 const RECORD_FILE: &str = "leave.json";
@@ -36,6 +38,8 @@ const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 /// How often the group is read during a departure, and how long the first poll waits for that.
 const GROUP_INTERVAL: Duration = Duration::from_secs(5);
 const FIRST_GROUP_TIMEOUT: Duration = Duration::from_secs(3);
+/// For asking whether a group that is being emptied is also being deleted.
+const DELETION_TIMEOUT: Duration = Duration::from_secs(5);
 /// A sixth of the shortest heartbeat timeout that a hook can have.
 const METADATA_INTERVAL: Duration = Duration::from_secs(5);
 /// For how long a shutdown is held up by the result.
@@ -46,6 +50,17 @@ const ANSWERED: &str = "the hook has its result; waiting in case it opens again"
 /// Returns when the instance's termination has been dealt with. Fails only where the settings
 /// keep it from ever hearing of one.
 pub async fn watch(
+    spec: &LeaveSpec,
+    aws: Rc<Aws>,
+    show: ShowChecks<'_>,
+) -> Result<Report, AwsError> {
+    tokio::select! {
+        report = follow_lifecycle(spec, aws.clone(), show) => report,
+        never = watch_for_spot_notice(spec, &aws) => match never {},
+    }
+}
+
+async fn follow_lifecycle(
     spec: &LeaveSpec,
     aws: Rc<Aws>,
     show: ShowChecks<'_>,
@@ -279,6 +294,16 @@ impl LeaveDriver<'_> {
                         warnings.extend(self.run("--drain", line).await);
                         event = LeaveEvent::Drained;
                     }
+                    (LeaveAction::Snapshot(reason, limit), _) => {
+                        let hosts = group.hosts.borrow().clone();
+                        let result = take_snapshot(spec, &self.aws, reason, limit, hosts).await;
+                        if let (Err(cause), SnapshotReason::Leave) = (&result, reason) {
+                            let warning = format!("no snapshot was saved: {cause}");
+                            tracing::warn!("{warning}");
+                            warnings.push(warning);
+                        }
+                        event = LeaveEvent::SnapshotEnded(reason, result);
+                    }
                     (LeaveAction::CheckRetained { wait }, _) => {
                         event = LeaveEvent::Retained(hook.is_retained(wait).await)
                     }
@@ -298,6 +323,11 @@ impl LeaveDriver<'_> {
                     }
                     (LeaveAction::Poll, Some(etcd)) => {
                         let capacity = group.capacity.borrow().clone();
+                        let is_being_deleted = spec.store.is_some()
+                            && capacity == DesiredCapacity::Known(0)
+                            && timeout(DELETION_TIMEOUT, is_being_deleted(&*self.aws, &self.id))
+                                .await
+                                == Ok(true);
                         etcd.probe.consider_hosts(&group.hosts.borrow());
                         let status = etcd.poll(clock).await;
                         let needs_leader = spec.removes_member && status.own_lock().is_some();
@@ -310,6 +340,7 @@ impl LeaveDriver<'_> {
                                 None
                             },
                             seems_retained: hook.seems_retained.take(),
+                            is_being_deleted,
                         }));
                     }
                     (LeaveAction::WriteLock(write), Some(etcd)) => {

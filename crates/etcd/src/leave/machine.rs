@@ -16,6 +16,7 @@ use crate::lock::{
     Acquire, LockAction, LockEvent, LockMachine, LockPurpose, LockRequest, POLL_INTERVAL,
     StabilityWindow,
 };
+use crate::records::SnapshotReason;
 use crate::rules::lock::CHANGE_SETTLES;
 use crate::rules::membership::{may_go_without_lock, pin, shortfall};
 use crate::spec::{HookResult, LeaveSpec};
@@ -27,6 +28,13 @@ const MAX_LEADER_MOVES: usize = 3;
 const MAX_DELETIONS: usize = 2;
 /// The pause after etcd has denied access to the key.
 const FORBIDDEN_PAUSE: Duration = Duration::from_secs(5);
+/// For a snapshot that the member does not wait for.
+const LEAVE_SNAPSHOT_LIMIT: Duration = Duration::from_secs(10 * 60);
+/// How long after the notice a final snapshot may hold up the deletion of its stack.
+const DELETION_WAIT: Duration = Duration::from_secs(15 * 60);
+/// Each attempt at a final snapshot gets at least this long, and is followed by this pause.
+const FINAL_SNAPSHOT_MINIMUM: Duration = Duration::from_secs(60);
+const FINAL_SNAPSHOT_PAUSE: Duration = Duration::from_secs(10);
 
 /// What the machine asks for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +46,8 @@ pub enum LeaveAction {
     Poll,
     WriteLock(LockWrite),
     Drain,
+    /// One attempt to save a snapshot, for at most this long.
+    Snapshot(SnapshotReason, Duration),
     MoveLeader {
         from: u64,
         to: u64,
@@ -60,6 +70,8 @@ pub struct LeavePoll {
     pub leader: Option<u64>,
     /// Since the last poll, a refused heartbeat has found the instance retained.
     pub seems_retained: bool,
+    /// The group is being deleted, and not only emptied. Read only where a final snapshot is due.
+    pub is_being_deleted: bool,
 }
 
 /// The result of the last action.
@@ -70,6 +82,8 @@ pub enum LeaveEvent {
     LockWritten(Result<TxnOutcome, EtcdError>),
     /// The drain command has ended, well or not.
     Drained,
+    /// With the cause of a failure.
+    SnapshotEnded(SnapshotReason, Result<(), String>),
     /// After these two, the next poll shows whether the call took effect.
     LeaderMoveSent,
     RemovalSent,
@@ -98,6 +112,8 @@ enum Phase {
 enum Exemption {
     NoEtcd,
     GroupEnds,
+    /// The group is being deleted, and the time for a final snapshot is over.
+    GroupEndsUnsaved,
     Removed,
     NoMember,
     Learner,
@@ -113,11 +129,26 @@ struct Removal {
     lock_deletions: usize,
 }
 
+/// How far the snapshots of one departure have got.
+#[derive(Debug, PartialEq)]
+enum Snapshots {
+    /// There is no store, or the final snapshot is in it.
+    Done,
+    NotTried,
+    /// The `leave` snapshot has had its one attempt.
+    LeaveTried,
+    /// Holds the cause.
+    FinalFailed(String),
+}
+
 /// One departure.
 pub struct Leave {
     spec: LeaveSpec,
     departure: Departure,
     deadline: Duration,
+    /// When a group that is being deleted stops waiting for its final snapshot.
+    deletion_deadline: Duration,
+    snapshots: Snapshots,
     phase: Phase,
     /// `None` without etcd settings.
     acquire: Option<Acquire>,
@@ -142,10 +173,8 @@ impl Leave {
         writer: u32,
     ) -> Leave {
         let waited = clock.saturating_sub(departure.noticed).try_into();
-        let deadline = spec
-            .timing
-            .timeout
-            .saturating_sub(Duration::from_secs(waited.unwrap_or(0)));
+        let waited = Duration::from_secs(waited.unwrap_or(0));
+        let deadline = spec.timing.timeout.saturating_sub(waited);
         let request = LockRequest {
             location: None,
             peer_url: None,
@@ -176,6 +205,11 @@ impl Leave {
             spec: spec.clone(),
             departure,
             deadline,
+            deletion_deadline: DELETION_WAIT.saturating_sub(waited).min(deadline),
+            snapshots: match spec.store {
+                Some(_) => Snapshots::NotTried,
+                None => Snapshots::Done,
+            },
             phase: Phase::Waiting,
             acquire: spec
                 .lock
@@ -230,6 +264,17 @@ impl Leave {
                 self.acquire.iter_mut().for_each(Acquire::resume);
                 self.retry_after(Duration::ZERO)
             }
+            LeaveEvent::SnapshotEnded(SnapshotReason::Final, Ok(())) => {
+                self.snapshots = Snapshots::Done;
+                vec![LeaveAction::Poll]
+            }
+            LeaveEvent::SnapshotEnded(SnapshotReason::Final, Err(cause)) => {
+                let reason = format!("waiting for the final snapshot: {cause}");
+                self.summary = Some(Finding::pending(reason));
+                self.snapshots = Snapshots::FinalFailed(cause);
+                poll_after(FINAL_SNAPSHOT_PAUSE)
+            }
+            LeaveEvent::SnapshotEnded(..) => self.retry_after(Duration::ZERO),
             LeaveEvent::LeaderMoveSent => poll_after(POLL_INTERVAL),
             LeaveEvent::RemovalSent => {
                 self.removal.settles_at = now + CHANGE_SETTLES;
@@ -284,10 +329,7 @@ impl Leave {
         self.seems_retained |= poll.seems_retained;
         pin(&mut self.departure.member, &mut status);
         if poll.capacity == DesiredCapacity::Known(0) {
-            return self.exempt(
-                Exemption::GroupEnds,
-                "the group's desired capacity is 0, so every member goes",
-            );
+            return self.end_with_group(&status, poll.is_being_deleted);
         }
         if let Membership::Removed(id) = status.this {
             let actions = self.exempt(
@@ -345,6 +387,54 @@ impl Leave {
         self.acquire(LockEvent::Polled(Box::new(status)), now)
     }
 
+    /// Every member goes, but a voter only once it has saved what it has. Each saves its own final
+    /// snapshot, since the cluster takes writes until it loses quorum.
+    fn end_with_group(&mut self, status: &MembershipStatus, is_deleted: bool) -> Vec<LeaveAction> {
+        const EVERY_MEMBER_GOES: &str = "the group's desired capacity is 0, so every member goes";
+        let is_no_voter = matches!(status.this, Membership::Absent | Membership::Removed(_))
+            || status.member().is_some_and(|this| this.is_learner);
+        if self.snapshots == Snapshots::Done || is_no_voter {
+            return self.exempt(Exemption::GroupEnds, EVERY_MEMBER_GOES);
+        }
+        // In a warm pool the member keeps its data.
+        if self.departure.destination == Destination::WarmPool {
+            return (self.leave_snapshot())
+                .unwrap_or_else(|| self.exempt(Exemption::GroupEnds, EVERY_MEMBER_GOES));
+        }
+        let deadline = if is_deleted {
+            self.deletion_deadline
+        } else {
+            self.deadline
+        };
+        match &self.snapshots {
+            Snapshots::FinalFailed(cause) if status.ended >= deadline => {
+                let reason = format!("no final snapshot was saved: {cause}");
+                self.summary = Some(Finding::broken(reason));
+                self.phase = if is_deleted {
+                    Phase::Exempt(Exemption::GroupEndsUnsaved)
+                } else {
+                    Phase::TimedOut
+                };
+                self.complete()
+            }
+            _ => {
+                let left = deadline.saturating_sub(status.ended);
+                let limit = left.max(FINAL_SNAPSHOT_MINIMUM);
+                vec![LeaveAction::Snapshot(SnapshotReason::Final, limit)]
+            }
+        }
+    }
+
+    /// The one attempt at a `leave` snapshot, if that is still to be made.
+    fn leave_snapshot(&mut self) -> Option<Vec<LeaveAction>> {
+        if matches!(self.snapshots, Snapshots::Done | Snapshots::LeaveTried) {
+            return None;
+        }
+        self.snapshots = Snapshots::LeaveTried;
+        let action = LeaveAction::Snapshot(SnapshotReason::Leave, LEAVE_SNAPSHOT_LIMIT);
+        Some(vec![action])
+    }
+
     /// An instance that never became a member goes once that has been so for a whole window.
     fn without_member(&mut self, status: &MembershipStatus) -> Option<Vec<LeaveAction>> {
         const NO_MEMBER: &str = "this instance has no etcd member";
@@ -392,6 +482,9 @@ impl Leave {
         this: &MemberHealth,
         leader: Option<u64>,
     ) -> Vec<LeaveAction> {
+        if let Some(actions) = self.leave_snapshot() {
+            return actions;
+        }
         if !self.spec.removes_member {
             return self.complete();
         }
@@ -427,7 +520,11 @@ impl Leave {
 
     fn time_out(&mut self) -> Vec<LeaveAction> {
         self.phase = Phase::TimedOut;
-        self.complete()
+        // An earlier snapshot may be hours old by now.
+        if self.spec.store.is_some() {
+            self.snapshots = Snapshots::NotTried;
+        }
+        self.leave_snapshot().unwrap_or_else(|| self.complete())
     }
 
     fn must_drain(&self) -> bool {
@@ -437,6 +534,7 @@ impl Leave {
     fn result(&self) -> (HookResult, Verdict) {
         match self.phase {
             Phase::TimedOut => (self.spec.on_timeout, Verdict::NotReady),
+            Phase::Exempt(Exemption::GroupEndsUnsaved) => (HookResult::Continue, Verdict::NotReady),
             _ => (HookResult::Continue, Verdict::Ready),
         }
     }

@@ -4,6 +4,7 @@ mod driver;
 mod hook;
 mod machine;
 mod notice;
+mod snapshots;
 
 pub use driver::{answer_at_shutdown, watch};
 #[cfg(test)]

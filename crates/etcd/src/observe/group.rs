@@ -406,6 +406,20 @@ async fn resource_status(aws: &impl AwsReader, own: &Ec2Instance) -> Result<Stri
     aws.resource_status(stack, resource).await
 }
 
+/// Whether this instance's group is being deleted. CloudFormation first empties a group, and until
+/// then only the stack shows the difference from a scale to 0.
+pub async fn is_being_deleted(aws: &impl AwsReader, instance: &str) -> bool {
+    if (own_group(aws).await).is_ok_and(|(_, group)| group.is_being_deleted()) {
+        return true;
+    }
+    let own = aws.describe_instances("instance-id", &[instance]).await;
+    let Some(own) = own.iter().flatten().next() else {
+        return false;
+    };
+    let status = resource_status(aws, own).await;
+    status.is_ok_and(|status| status == "DELETE_IN_PROGRESS")
+}
+
 /// Makes each kind of call that `join` needs, for `doctor`, and says what they showed.
 pub async fn try_join_reads(spec: &JoinSpec, aws: &Aws) -> Result<String, AwsError> {
     let id = aws.instance_id().await?;

@@ -49,11 +49,7 @@ impl<T: Transport> MembershipProbe<T> {
 
     /// Sets further hosts to ask when no known endpoint serves, on the port of the first listed one.
     pub fn consider_hosts(&mut self, hosts: &[String]) {
-        let at = |host: &String| {
-            let mut url = self.spec.endpoints.first()?.clone();
-            url.set_host(Some(host)).ok().map(|()| url)
-        };
-        self.candidates = hosts.iter().filter_map(at).collect();
+        self.candidates = self.spec.at_hosts(hosts);
     }
 
     /// Polls the members, and then reads the lock. `now` gives the time on the machine's clock.

@@ -15,6 +15,7 @@ mod membership;
 mod metrics;
 mod network;
 mod service;
+mod snapshot;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -26,7 +27,7 @@ use url::Url;
 
 pub use self::cluster::{ClusterClient, LocalEndpoints};
 pub use self::discover::{Discovery, discover};
-pub use self::group::{GroupProbe, GroupWatch, try_join_reads};
+pub use self::group::{GroupProbe, GroupWatch, is_being_deleted, try_join_reads};
 pub use self::links::WARNINGS_INTERVAL;
 #[cfg(test)]
 pub use self::membership::ask_about_quorum_through;
@@ -34,6 +35,7 @@ pub use self::membership::{MembershipProbe, ask_about_quorum};
 pub use self::metrics::{MemberMetrics, near_quota};
 pub use self::network::Network;
 pub use self::service::pending_stop;
+pub use self::snapshot::{NoSource, SnapshotSource, find_source};
 use aws::auto_scaling::Group;
 use aws::history::ActivityPage;
 use aws::{Auth, Aws, AwsError, Ec2Instance};

@@ -58,6 +58,7 @@ fn describe_cluster(
         is_undercounted: cluster.is_undercounted(),
         waits_only_for_lock: false,
         own_answer: assessment.member_answer(),
+        snapshot: None,
     }));
     let size = cluster.size();
     if size > 0 && size.is_multiple_of(2) {

@@ -22,6 +22,7 @@ mod member;
 pub mod membership;
 pub mod own_member;
 pub mod quorum;
+pub mod snapshot;
 #[cfg(test)]
 mod tests;
 pub mod verdict;

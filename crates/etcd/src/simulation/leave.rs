@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use aws::store::StoreUrl;
 use base::Timing;
 use base::retry::RetryClass;
 
@@ -27,6 +28,7 @@ impl Process {
             hook: String::new(),
             lock: Some(self.lock_spec()),
             removes_member,
+            store: (self.host.is_multiple_of(2)).then(|| StoreUrl::Directory("/store".into())),
             drain: drains.then(String::new),
             drain_limit: TIMEOUT,
             on_return: String::new(),
@@ -113,6 +115,7 @@ impl Process {
                             capacity,
                             leader,
                             seems_retained: is_retained,
+                            is_being_deleted: false,
                         }));
                     }
                     LeaveAction::WriteLock(write) => {
@@ -128,6 +131,17 @@ impl Process {
                         self.io.delay(70_000).await;
                         self.io.world().hosts[host].was_drained = true;
                         event = LeaveEvent::Drained;
+                    }
+                    // The cluster may change meanwhile, so the gate's yes must be renewed.
+                    LeaveAction::Snapshot(reason, _) => {
+                        self.io.delay(30_000).await;
+                        let has_failed = self.io.world().is_unlucky(20);
+                        let result = if has_failed {
+                            Err(String::new())
+                        } else {
+                            Ok(())
+                        };
+                        event = LeaveEvent::SnapshotEnded(reason, result);
                     }
                     LeaveAction::MoveLeader { from, to } => {
                         let target = probe.client.connect(&probe.spec, Some(from)).await;

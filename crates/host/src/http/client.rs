@@ -46,6 +46,8 @@ impl Route {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     Http1,
+    /// Connections are used again, as for the parts of an upload.
+    Http1KeepAlive,
     /// Without an upgrade, as gRPC speaks it.
     Http2,
 }
@@ -84,6 +86,7 @@ impl Client {
         let builder = reqwest::Client::builder();
         let (builder, alpn) = match protocol {
             Protocol::Http1 => (builder.http1_only().pool_max_idle_per_host(0), "http/1.1"),
+            Protocol::Http1KeepAlive => (builder.http1_only(), "http/1.1"),
             Protocol::Http2 => (builder.http2_prior_knowledge(), "h2"),
         };
         config.alpn_protocols = vec![alpn.into()];
@@ -126,7 +129,25 @@ impl Client {
         })
     }
 
-    pub async fn exchange(&self, mut request: Request) -> Result<Reply, NetError> {
+    pub async fn exchange(&self, request: Request) -> Result<Reply, NetError> {
+        let time_limit = request.time_limit;
+        let (body_limit, last_words) = (request.body_limit, request.last_words);
+        let exchange = read_reply(self.build(request)?, body_limit, last_words);
+        let (failure, text) = match tokio::time::timeout(time_limit, exchange).await {
+            Ok(Ok(reply)) => {
+                let warnings = self.handshake.warnings();
+                return Ok(Reply { warnings, ..reply });
+            }
+            Ok(Err(error)) => self.classify(error),
+            Err(_) => (
+                Failure::Timeout,
+                format!("no answer within {}", format_duration(time_limit)),
+            ),
+        };
+        Err(self.error(failure, text))
+    }
+
+    pub(super) fn build(&self, mut request: Request) -> Result<reqwest::RequestBuilder, NetError> {
         if let Some(alias) = &self.alias {
             request = request.addressed_to(alias)?;
         }
@@ -144,27 +165,19 @@ impl Client {
         if let Some(body) = request.body {
             builder = builder.body(body);
         }
-        let exchange = read_reply(builder, request.body_limit, request.last_words);
-        let (failure, text) = match tokio::time::timeout(request.time_limit, exchange).await {
-            Ok(Ok(reply)) => {
-                let warnings = self.handshake.warnings();
-                return Ok(Reply { warnings, ..reply });
-            }
-            Ok(Err(error)) => self.classify(error),
-            Err(_) => (
-                Failure::Timeout,
-                format!("no answer within {}", format_duration(request.time_limit)),
-            ),
-        };
-        Err(NetError {
+        Ok(builder)
+    }
+
+    pub(super) fn error(&self, failure: Failure, text: String) -> NetError {
+        NetError {
             failure,
             text,
             was_connected: self.connected.load(Ordering::Relaxed),
-        })
+        }
     }
 
     /// HTTP/2 passes rustls's errors on only as text, so this one place reads that text.
-    fn classify(&self, error: reqwest::Error) -> (Failure, String) {
+    pub(super) fn classify(&self, error: reqwest::Error) -> (Failure, String) {
         let error = error.without_url();
         let mut root: &(dyn Error + 'static) = &error;
         while let Some(source) = root.source() {

@@ -4,8 +4,10 @@ mod client;
 mod error;
 mod message;
 mod proxies;
+mod stream;
 
 pub use client::{Client, Protocol, Route};
 pub use error::{Failure, NetError};
 pub use message::{Reply, Request};
 pub use proxies::Proxies;
+pub use stream::StreamedReply;

@@ -45,6 +45,7 @@ pub fn answer(state: &State, request: &Request) -> Reply {
         "meta-data/iam/security-credentials/" if state.has_role => Some("r".into()),
         "meta-data/iam/security-credentials/r" if state.has_role => Some(credentials.to_string()),
         "meta-data/autoscaling/target-lifecycle-state" => state.lifecycle_state.clone(),
+        "meta-data/spot/instance-action" => state.spot_notice.map(String::from),
         "meta-data/tags/instance" if state.serves_metadata_tags => Some("Name".into()),
         _ => path
             .strip_prefix("meta-data/tags/instance/")

@@ -83,11 +83,13 @@ fn replace(text: &str, from: &str, to: &str) -> String {
     text.replace(from, to)
 }
 
-/// The launch template's user data after `!Sub`. Parameters other than the package's take their defaults.
+/// The launch template's user data after `!Sub`. Parameters other than the package's and the
+/// store's take their defaults.
 fn launch_script(template: &str, stack: &str, package: &Package) -> String {
     let template = &YamlLoader::load_from_str(template).unwrap()[0];
     let data = &template["Resources"]["Template"]["Properties"]["LaunchTemplateData"];
-    let mut pieces = data["UserData"]["Fn::Base64"].as_str().unwrap().split("${");
+    let sub = &data["UserData"]["Fn::Base64"];
+    let mut pieces = sub.as_str().or(sub[0].as_str()).unwrap().split("${");
     let mut script = pieces.next().unwrap().to_owned();
     for piece in pieces {
         let (name, rest) = piece.split_once('}').unwrap();
@@ -95,6 +97,7 @@ fn launch_script(template: &str, stack: &str, package: &Package) -> String {
         script += &match name {
             "PackageUrl" => package.url.clone(),
             "PackageSha256" => package.sha256.clone(),
+            "StoreUrl" => format!("s3://{}/etcd", crate::s3::BUCKET),
             "AWS::StackName" => stack.into(),
             "AWS::StackId" => {
                 format!("arn:aws:cloudformation:eu-west-1:123456789012:stack/{stack}/1")

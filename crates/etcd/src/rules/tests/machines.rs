@@ -156,6 +156,7 @@ fn leave(destination: Destination, member: Option<u64>) -> Leave {
         hook: String::new(),
         lock: Some(LockSpec::for_test(3)),
         removes_member: true,
+        store: None,
         drain: None,
         drain_limit: seconds(900),
         on_return: String::new(),
@@ -184,6 +185,7 @@ fn polled(status: MembershipStatus, seems_retained: bool) -> LeaveEvent {
         capacity: DesiredCapacity::Known(3),
         leader: Some(2),
         seems_retained,
+        is_being_deleted: false,
     }))
 }
 

@@ -1,0 +1,214 @@
+//! A store in a directory. An object is written as a hidden draft, synced, and then renamed.
+//!
+//! object_store's own directory store would leave files readable by all, and hides the drafts of a
+//! killed process from every listing.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use rustix::fs::{Access, access};
+use tempfile::NamedTempFile;
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::{Cause, MAX_ENTRIES, Pieces, StoreEntry};
+use crate::history::Timestamp;
+
+/// For one call to the file system, which writes one part at most.
+const CALL_LIMIT: Duration = Duration::from_secs(30);
+const READ_BYTES: u64 = 1024 * 1024;
+const DRAFT_PREFIX: &str = ".cfn-ready-";
+/// A draft is locked before its first byte is written. An empty one may be just about to be.
+const EMPTY_DRAFT_GRACE: Duration = Duration::from_secs(60);
+
+pub(super) struct Directory {
+    root: PathBuf,
+}
+
+impl Directory {
+    pub fn new(root: &Path) -> Directory {
+        Directory { root: root.into() }
+    }
+
+    pub async fn list(&self, directory: &str) -> Result<Vec<StoreEntry>, Cause> {
+        let path = self.root.join(directory);
+        let entries = finished(spawn_blocking(move || list_files(&path))).await?;
+        if entries.len() > MAX_ENTRIES {
+            return Err(Cause::TooManyEntries);
+        }
+        Ok(entries)
+    }
+
+    pub async fn download(&self, key: &str) -> Result<Option<Pieces>, Cause> {
+        let path = self.root.join(key);
+        let file = finished(spawn_blocking(move || unless_absent(File::open(path)))).await?;
+        let read_piece = |file: File| {
+            finished(spawn_blocking(move || {
+                let mut piece = Vec::new();
+                (&file).take(READ_BYTES).read_to_end(&mut piece)?;
+                Ok((!piece.is_empty()).then(|| (piece.into(), file)))
+            }))
+        };
+        Ok(file.map(|file| stream::try_unfold(file, read_piece).boxed_local()))
+    }
+
+    /// Returns false if the object exists.
+    pub async fn create(&self, key: &str, content: Vec<u8>) -> Result<bool, Cause> {
+        let path = self.root.join(key);
+        finished(spawn_blocking(move || {
+            match append(new_draft(&path)?, vec![content.into()])?.persist_noclobber(&path) {
+                Err(failed) if failed.error.kind() == ErrorKind::AlreadyExists => Ok(false),
+                Err(failed) => Err(failed.error),
+                Ok(_) => sync_parent(&path).map(|()| true),
+            }
+        }))
+        .await
+    }
+
+    pub fn draft(&self, key: &str) -> Draft {
+        Draft {
+            path: self.root.join(key),
+            writing: None,
+        }
+    }
+
+    pub async fn remove_drafts(&self, key: &str) -> Result<(), Cause> {
+        let path = self.root.join(key);
+        finished(spawn_blocking(move || remove_dead_drafts(parent(&path)))).await
+    }
+
+    pub async fn delete(&self, key: &str) -> Result<(), Cause> {
+        let path = self.root.join(key);
+        let delete = move || match unless_absent(fs::remove_file(&path))? {
+            Some(()) => sync_parent(&path),
+            None => Ok(()),
+        };
+        finished(spawn_blocking(delete)).await
+    }
+
+    pub async fn try_writing(&self, key: &str) -> Result<(), Cause> {
+        let path = self.root.join(key);
+        finished(spawn_blocking(move || {
+            let existing = path.ancestors().find(|ancestor| ancestor.exists());
+            Ok(access(existing.unwrap_or(&path), Access::WRITE_OK)?)
+        }))
+        .await
+    }
+}
+
+/// An object that is being written. Its file is removed when it is dropped unfinished.
+pub(super) struct Draft {
+    path: PathBuf,
+    /// The last part, which is written while the next one is gathered.
+    writing: Option<JoinHandle<io::Result<NamedTempFile>>>,
+}
+
+impl Draft {
+    pub async fn append(&mut self, part: Vec<Bytes>) -> Result<(), Cause> {
+        let file = self.file().await?;
+        self.writing = Some(spawn_blocking(move || append(file, part)));
+        Ok(())
+    }
+
+    pub async fn finish(mut self, last_part: Vec<Bytes>) -> Result<(), Cause> {
+        let file = self.file().await?;
+        let file = finished(spawn_blocking(move || append(file, last_part))).await?;
+        finished(spawn_blocking(move || {
+            file.persist(&self.path)?;
+            sync_parent(&self.path)
+        }))
+        .await
+    }
+
+    async fn file(&mut self) -> Result<NamedTempFile, Cause> {
+        let path = self.path.clone();
+        let opening = || spawn_blocking(move || new_draft(&path));
+        finished(self.writing.take().unwrap_or_else(opening)).await
+    }
+}
+
+async fn finished<T>(call: JoinHandle<io::Result<T>>) -> Result<T, Cause> {
+    Ok(host::blocking::join_within(CALL_LIMIT, call).await?)
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().unwrap_or(path)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    File::open(parent(path))?.sync_all()
+}
+
+/// Returns up to one entry more than the limit.
+fn list_files(directory: &Path) -> io::Result<Vec<StoreEntry>> {
+    let mut files = Vec::new();
+    let entries = unless_absent(fs::read_dir(directory))?
+        .into_iter()
+        .flatten();
+    for entry in entries.take(MAX_ENTRIES + 1) {
+        let entry = entry?;
+        // Another process may have renamed or deleted it since.
+        let metadata = unless_absent(fs::metadata(entry.path()))?.filter(|found| found.is_file());
+        files.extend(metadata.map(|metadata| StoreEntry {
+            name: entry.file_name().to_string_lossy().into_owned(),
+            bytes: metadata.len(),
+            modified: Timestamp::from_secs(metadata.mtime()),
+        }));
+    }
+    Ok(files)
+}
+
+/// Each new directory is synced into its parent, or a power cut could take it with all that it holds.
+fn create_directories(path: &Path) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    create_directories(parent(path))?;
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    sync_parent(path)
+}
+
+/// A file that only its owner can read. It stays locked for as long as this process has it open.
+fn new_draft(path: &Path) -> io::Result<NamedTempFile> {
+    create_directories(parent(path))?;
+    remove_dead_drafts(parent(path))?;
+    let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, parent(path))?;
+    draft.as_file().lock()?;
+    Ok(draft)
+}
+
+/// Each part is synced, so that gigabytes of dirty pages never stall etcd's own writes.
+fn append(draft: NamedTempFile, part: Vec<Bytes>) -> io::Result<NamedTempFile> {
+    for piece in part {
+        draft.as_file().write_all(&piece)?;
+    }
+    draft.as_file().sync_all()?;
+    Ok(draft)
+}
+
+fn remove_dead_drafts(directory: &Path) -> io::Result<()> {
+    let now = Timestamp::now();
+    for entry in list_files(directory)? {
+        let path = directory.join(&entry.name);
+        if entry.name.starts_with(DRAFT_PREFIX)
+            && (entry.bytes > 0 || now.since(entry.modified) > EMPTY_DRAFT_GRACE)
+            // On NFS, only a file that is open for writing can be locked.
+            && let Ok(draft) = File::options().write(true).open(&path)
+            && draft.try_lock().is_ok()
+        {
+            unless_absent(fs::remove_file(path))?;
+        }
+    }
+    Ok(())
+}

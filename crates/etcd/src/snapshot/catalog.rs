@@ -1,0 +1,124 @@
+//! Reads the records in the store.
+
+use std::collections::BTreeMap;
+
+use aws::history::Timestamp;
+use aws::store::{Store, StoreEntry};
+use base::versioned::{self, DecodeError};
+use futures_util::future::try_join_all;
+
+use super::error::SnapshotError;
+use crate::records::{self, GENERATIONS, Generation, SNAPSHOTS, StoredSnapshot};
+use crate::rules;
+
+/// How many records are read side by side, when all are wanted.
+const BATCH: usize = 16;
+
+/// What the store held at one moment.
+#[derive(Debug, Default)]
+pub struct Catalog {
+    /// The latest. `None` if no cluster has used the store.
+    pub(super) generation: Option<Generation>,
+    /// Newest first, with the uploads that have not finished.
+    pub(super) snapshots: Vec<StoredSnapshot>,
+    /// A line for each record that cannot be used. Its snapshot is left alone.
+    pub warnings: Vec<String>,
+}
+
+impl Catalog {
+    /// Reads every record.
+    pub async fn all(store: &Store) -> Result<Catalog, SnapshotError> {
+        Catalog::read(store, BATCH, |_| false).await
+    }
+
+    /// Reads the records back to the snapshot that counts as the newest, and those of all unfinished
+    /// uploads. Every member does this every minute, and S3 bills each request.
+    pub async fn recent(store: &Store) -> Result<Catalog, SnapshotError> {
+        let now = Timestamp::now();
+        let has_newest = |read: &[_]| rules::snapshot::newest(read, now).is_some();
+        Catalog::read(store, 2, has_newest).await
+    }
+
+    /// The snapshots whose upload has finished, newest first.
+    pub fn complete(&self) -> impl Iterator<Item = &StoredSnapshot> {
+        self.snapshots.iter().filter(|found| found.is_complete())
+    }
+
+    async fn read(
+        store: &Store,
+        batch: usize,
+        has_enough: impl Fn(&[StoredSnapshot]) -> bool,
+    ) -> Result<Catalog, SnapshotError> {
+        let mut catalog = Catalog {
+            generation: latest_generation(store).await?,
+            ..Catalog::default()
+        };
+        let entries = store.list(SNAPSHOTS).await?;
+        let with_extension = |extension| -> BTreeMap<&str, &StoreEntry> {
+            let stems = entries
+                .iter()
+                .filter_map(|entry| Some((entry.name.strip_suffix(extension)?, entry)));
+            stems.filter(|(stem, _)| records::is_stem(stem)).collect()
+        };
+        let (files, mut unread) = (with_extension(".db"), with_extension(".json"));
+        while !unread.is_empty() {
+            let next = std::iter::from_fn(|| unread.pop_last()).take(batch);
+            let reading = next.map(async |(stem, entry)| {
+                let content = store.read(&records::record_key(stem)).await?;
+                Ok::<_, SnapshotError>((stem, entry.modified, content))
+            });
+            for (stem, modified, content) in try_join_all(reading).await? {
+                // Another member may have deleted it since the listing.
+                match content.map(|content| versioned::decode(&content)) {
+                    Some(Ok(record)) => catalog.snapshots.push(StoredSnapshot {
+                        stem: stem.into(),
+                        record,
+                        modified,
+                        bytes: files.get(stem).map(|file| file.bytes),
+                    }),
+                    Some(Err(cause)) => {
+                        let error = bad_record(store, &records::record_key(stem), cause);
+                        catalog.warnings.push(error.to_string());
+                    }
+                    None => {}
+                }
+            }
+            if has_enough(&catalog.snapshots) {
+                unread.retain(|stem, _| !files.contains_key(stem));
+            }
+        }
+        Ok(catalog)
+    }
+}
+
+/// Writes a generation's record, unless another process has been quicker. Returns the one that stands.
+pub(super) async fn create_generation(
+    store: &Store,
+    wanted: &Generation,
+) -> Result<Generation, SnapshotError> {
+    let key = generation_key(wanted.generation);
+    let content = store.create(&key, versioned::encode(wanted).into()).await?;
+    versioned::decode(&content).map_err(|cause| bad_record(store, &key, cause))
+}
+
+async fn latest_generation(store: &Store) -> Result<Option<Generation>, SnapshotError> {
+    let entries = store.list(GENERATIONS).await?;
+    let number = |entry: &StoreEntry| entry.name.strip_suffix(".json")?.parse().ok();
+    let Some(key) = entries.iter().filter_map(number).max().map(generation_key) else {
+        return Ok(None);
+    };
+    let content = store.read(&key).await?.unwrap_or_default();
+    let generation = versioned::decode(&content).map_err(|cause| bad_record(store, &key, cause));
+    generation.map(Some)
+}
+
+fn generation_key(number: u64) -> String {
+    format!("{GENERATIONS}/{number}.json")
+}
+
+fn bad_record(store: &Store, key: &str, cause: DecodeError) -> SnapshotError {
+    SnapshotError::BadRecord {
+        object: store.url().join(key),
+        cause,
+    }
+}
