@@ -16,6 +16,7 @@ mod reports;
 mod run_faults;
 mod signals;
 mod static_binary;
+mod store;
 mod systemd;
 mod template;
 mod tls;

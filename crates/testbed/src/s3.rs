@@ -181,7 +181,8 @@ pub fn s3_error(status: u16, code: &str) -> Reply {
     Reply::new(status, "application/xml", body)
 }
 
-fn forward(request: &Request, address: &str) -> Reply {
+/// The reply of the server at `address`.
+pub fn forward(request: &Request, address: &str) -> Reply {
     let mut head = format!("{} {} HTTP/1.1\r\n", request.method, request.target);
     for (name, value) in &request.headers {
         head += &format!("{name}: {value}\r\n");

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -100,6 +100,8 @@ pub struct Server {
     pub address: SocketAddr,
     scheme: &'static str,
     requests: Arc<Mutex<Vec<Request>>>,
+    /// How many handlers are running.
+    busy: Arc<AtomicUsize>,
     stopped: Arc<AtomicBool>,
     listener: TcpListener,
 }
@@ -126,12 +128,17 @@ impl Server {
             address: listener.local_addr().unwrap(),
             scheme,
             requests: requests.clone(),
+            busy: Arc::default(),
             stopped: stopped.clone(),
             listener: listener.try_clone().unwrap(),
         };
+        let busy = server.busy.clone();
         let handler: Arc<Handler> = Arc::new(move |request: &Request| {
+            busy.fetch_add(1, Ordering::SeqCst);
             requests.lock().unwrap().push(request.clone());
-            handler(request)
+            let reply = handler(request);
+            busy.fetch_sub(1, Ordering::SeqCst);
+            reply
         });
         std::thread::spawn(move || {
             for socket in listener
@@ -158,6 +165,13 @@ impl Server {
 
     pub fn url(&self) -> String {
         format!("{}://{}", self.scheme, self.address)
+    }
+
+    /// Waits until each request that has arrived has been handled.
+    pub fn wait_until_idle(&self) {
+        super::eventually("the server is idle", || {
+            self.busy.load(Ordering::SeqCst) == 0
+        });
     }
 
     pub fn requests(&self) -> Vec<Request> {

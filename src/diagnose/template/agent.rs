@@ -111,9 +111,13 @@ pub fn load(
                 line,
                 name: name.into(),
             };
-            findings.not_checked("config", &format!("a value in {path}"), &unknown);
             // A line that is unknown as a whole may set any key.
             let key = content.split_once('=').map_or("", |(key, _)| key.trim());
+            // The store is often a bucket of the same stack, and no signal depends on it.
+            if key == "store" {
+                continue;
+            }
+            findings.not_checked("config", &format!("a value in {path}"), &unknown);
             let is_item = content.contains(['"', '\'']) && key.is_empty();
             unknown_keys.extend(
                 (!is_item).then(|| (key.rsplit('.').next().unwrap_or(key).to_owned(), unknown)),

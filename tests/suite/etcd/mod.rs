@@ -15,6 +15,7 @@ mod membership;
 mod network;
 mod peers;
 mod signals;
+mod snapshots;
 mod this_member;
 mod withholding;
 

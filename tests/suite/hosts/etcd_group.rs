@@ -4,21 +4,22 @@ use std::time::{Duration, Instant};
 
 use testbed::aws::GroupInstance;
 use testbed::debian::{Debian, DebianBoot, Example, Package, Release};
-use testbed::{Aws, Host, Lan, pause, repository};
+use testbed::s3::{S3Server, S3Setup};
+use testbed::{Aws, Cluster, EtcdSetup, Host, Lan, Scratch, pause, repository};
 
 /// Three hosts boot and install their packages at once.
 const TIMEOUT: Duration = Duration::from_secs(400);
 
 #[test]
 #[ignore = "needs root and a Debian root: run `make test`"]
-fn the_rolling_template_creates_a_cluster_and_replaces_a_member_on_bookworm() {
-    creates_and_replaces(Release::Bookworm, Example::EtcdRolling);
+fn the_rolling_template_creates_a_cluster_replaces_a_member_and_is_scaled_to_0_on_bookworm() {
+    creates_replaces_and_empties(Release::Bookworm, Example::EtcdRolling);
 }
 
 #[test]
 #[ignore = "needs root and a Debian root: run `make test`"]
-fn the_refresh_template_creates_a_cluster_and_replaces_a_member_on_trixie() {
-    creates_and_replaces(Release::Trixie, Example::EtcdRefresh);
+fn the_refresh_template_creates_a_cluster_replaces_a_member_and_is_scaled_to_0_on_trixie() {
+    creates_replaces_and_empties(Release::Trixie, Example::EtcdRefresh);
 }
 
 struct Node {
@@ -30,13 +31,17 @@ struct Node {
 }
 
 impl Node {
-    fn new(lan: &Lan, number: usize, release: Release, example: Example) -> Node {
+    fn new(lan: &Lan, s3: &S3Server, number: usize, release: Release, example: Example) -> Node {
         let network = lan.add_host(number);
         network.move_in();
         let (id, aws, package) = (format!("i-{number:017x}"), example.aws(), Package::serve());
         aws.state().instance = id.clone();
         let disk = Debian::new(release, &aws);
         disk.instance(&id).with_etcd_source(release);
+        let variables = s3
+            .variables()
+            .map(|(name, value)| format!("{name}={value}\n"));
+        disk.file("/etc/cfn-ready/environment", variables.concat());
         disk.user_data(&example.user_data(&aws, &package));
         Node {
             listed: GroupInstance::in_service(&id, &network.address),
@@ -52,6 +57,14 @@ impl Node {
         self.disk.power_on()
     }
 
+    fn terminate(&self) {
+        let mut state = self.aws.state();
+        state.effects.clear();
+        (state.hook_name, state.hook_is_waiting) = ("leave", true);
+        state.group_state = Some("Terminating:Wait");
+        state.lifecycle_state = Some("Terminated".into());
+    }
+
     #[track_caller]
     fn wait_for_effects(&self, expected: &[&str]) {
         let began = Instant::now();
@@ -62,10 +75,16 @@ impl Node {
     }
 }
 
-fn creates_and_replaces(release: Release, example: Example) {
+fn creates_replaces_and_empties(release: Release, example: Example) {
     const READY: [&str; 2] = ["hook CONTINUE", "stack SUCCESS"];
     let lan = Lan::new();
-    let nodes = [0, 1, 2, 3].map(|number| Node::new(&lan, number, release, example));
+    let s3 = lan.switch.visit(|| {
+        S3Server::start_with(S3Setup {
+            host: &lan.switch.address,
+            ..S3Setup::default()
+        })
+    });
+    let nodes = [0, 1, 2, 3].map(|number| Node::new(&lan, &s3, number, release, example));
     let list = |launched: &[Node], status: &str| {
         for node in &nodes {
             let mut state = node.aws.state();
@@ -85,12 +104,7 @@ fn creates_and_replaces(release: Release, example: Example) {
     if matches!(example, Example::EtcdRefresh) {
         new.wait_for_effects(&READY);
     }
-    let mut state = old.aws.state();
-    state.effects.clear();
-    (state.hook_name, state.hook_is_waiting) = ("leave", true);
-    state.group_state = Some("Terminating:Wait");
-    state.lifecycle_state = Some("Terminated".into());
-    drop(state);
+    old.terminate();
     old.wait_for_effects(&["hook CONTINUE"]);
     boots.remove(0).cut_power();
     new.wait_for_effects(&READY);
@@ -109,10 +123,55 @@ fn creates_and_replaces(release: Release, example: Example) {
     let read = "etcdctl get greeting --print-value-only --consistency s";
     assert_eq!(boots[1].shell(read), "hello");
     assert_eq!(boots[1].shell("systemctl --failed --no-legend"), "");
+    assert_eq!(
+        rebooted.shell("systemctl is-active cfn-ready-snapshot.timer"),
+        "active"
+    );
+
+    // Each host loses its power as soon as its hook lets it go.
+    stays.aws.state().denied.clear();
+    let writes = "for n in $(seq 50); do until etcdctl put write/$n $n; do sleep 1; done; done";
+    boots[1].shell(writes);
+    boots.insert(0, rebooted);
+    (nodes.iter()).for_each(|node| node.aws.state().group.desired_capacity = 0);
+    nodes[1..].iter().for_each(Node::terminate);
+    for (node, boot) in nodes[1..].iter().zip(boots) {
+        node.wait_for_effects(&["hook CONTINUE"]);
+        boot.cut_power();
+    }
+    let restored = restore_newest(&s3, release);
+    let keys = restored.ctl(0, "get --prefix write/ --keys-only");
+    assert_eq!(keys.split_whitespace().count(), 50);
+    assert_eq!(
+        restored.ctl(0, "get greeting --print-value-only"),
+        "hello\n"
+    );
 
     let template = std::fs::read_to_string(repository().join(example.path())).unwrap();
     for call in nodes.iter().flat_map(|node| node.aws.state().calls.clone()) {
         let action = format!(":{}", call.action);
         assert!(template.contains(&action), "the role lacks {action}");
     }
+}
+
+/// A new cluster from the last file in the bucket, without cfn-ready.
+fn restore_newest(s3: &S3Server, release: Release) -> Cluster {
+    let mut keys = s3.keys();
+    keys.retain(|key| key.ends_with(".db"));
+    assert!(keys.iter().any(|key| key.contains("-leave-")), "{keys:?}");
+    let (newest, files) = (keys.pop().unwrap(), Scratch::new());
+    assert!(newest.contains("-final-"), "{newest}");
+    s3.download(&newest, &files.path("snapshot.db"));
+
+    let setup = EtcdSetup {
+        release: Some(match release {
+            Release::Bookworm => "3.4",
+            Release::Trixie => "3.5",
+        }),
+        ..EtcdSetup::default()
+    };
+    let mut cluster = Cluster::start_with(1, setup);
+    cluster.restore(0, &files.path("snapshot.db"));
+    cluster.launch(0, "");
+    cluster
 }

@@ -119,10 +119,7 @@ impl Bucket {
         if let Some(id) = own {
             self.abort(key, &id).await?;
         }
-        for id in self.call(key, list_uploads).await? {
-            self.abort(key, &id).await?;
-        }
-        Ok(())
+        self.abort_others(key, None).await
     }
 
     /// Adds a part to an upload that does not exist. S3 looks for the upload only if IAM allows that.
@@ -147,6 +144,14 @@ impl Bucket {
             Ok(put.await.map(drop)?)
         })
         .await
+    }
+
+    async fn abort_others(&self, key: &str, own: Option<&String>) -> Result<(), Cause> {
+        let ids = self.call(key, list_uploads).await?;
+        for id in ids.iter().filter(|id| Some(*id) != own) {
+            self.abort(key, id).await?;
+        }
+        Ok(())
     }
 
     async fn abort(&self, key: &str, id: &str) -> Result<(), Cause> {
@@ -287,8 +292,12 @@ impl<'a> Multipart<'a> {
             Ok(session.s3.create_multipart(path).await?)
         });
         let id = create.await?;
-        let mut uploads = self.bucket.uploads.borrow_mut();
-        uploads.insert(self.key.clone(), id.clone());
+        (self.bucket.uploads.borrow_mut()).insert(self.key.clone(), id.clone());
+        // An attempt whose reply was lost has begun an upload too. It is empty, so it is not worth
+        // failing for.
+        if let Err(cause) = self.bucket.abort_others(&self.key, Some(&id)).await {
+            tracing::debug!("cannot look for other uploads of {}: {cause}", self.key);
+        }
         Ok(self.id.insert(id).clone())
     }
 

@@ -3,6 +3,8 @@
 //! object_store's own directory store would leave files readable by all, and hides the drafts of a
 //! killed process from every listing.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
@@ -27,11 +29,16 @@ const EMPTY_DRAFT_GRACE: Duration = Duration::from_secs(60);
 
 pub(super) struct Directory {
     root: PathBuf,
+    /// This process's unfinished drafts, by the path that each is to get.
+    drafts: RefCell<BTreeMap<PathBuf, PathBuf>>,
 }
 
 impl Directory {
     pub fn new(root: &Path) -> Directory {
-        Directory { root: root.into() }
+        Directory {
+            root: root.into(),
+            drafts: RefCell::default(),
+        }
     }
 
     pub async fn list(&self, directory: &str) -> Result<Vec<StoreEntry>, Cause> {
@@ -69,8 +76,9 @@ impl Directory {
         .await
     }
 
-    pub fn draft(&self, key: &str) -> Draft {
+    pub fn draft(&self, key: &str) -> Draft<'_> {
         Draft {
+            directory: self,
             path: self.root.join(key),
             writing: None,
         }
@@ -78,7 +86,15 @@ impl Directory {
 
     pub async fn remove_drafts(&self, key: &str) -> Result<(), Cause> {
         let path = self.root.join(key);
-        finished(spawn_blocking(move || remove_dead_drafts(parent(&path)))).await
+        // A thread may still be writing to our own, and so hold its lock.
+        let own = self.drafts.borrow_mut().remove(&path);
+        finished(spawn_blocking(move || {
+            if let Some(own) = own {
+                unless_absent(fs::remove_file(own))?;
+            }
+            remove_dead_drafts(parent(&path))
+        }))
+        .await
     }
 
     pub async fn delete(&self, key: &str) -> Result<(), Cause> {
@@ -100,14 +116,15 @@ impl Directory {
     }
 }
 
-/// An object that is being written. Its file is removed when it is dropped unfinished.
-pub(super) struct Draft {
+/// An object that is being written.
+pub(super) struct Draft<'a> {
+    directory: &'a Directory,
     path: PathBuf,
     /// The last part, which is written while the next one is gathered.
     writing: Option<JoinHandle<io::Result<NamedTempFile>>>,
 }
 
-impl Draft {
+impl Draft<'_> {
     pub async fn append(&mut self, part: Vec<Bytes>) -> Result<(), Cause> {
         let file = self.file().await?;
         self.writing = Some(spawn_blocking(move || append(file, part)));
@@ -117,17 +134,25 @@ impl Draft {
     pub async fn finish(mut self, last_part: Vec<Bytes>) -> Result<(), Cause> {
         let file = self.file().await?;
         let file = finished(spawn_blocking(move || append(file, last_part))).await?;
+        let path = self.path.clone();
         finished(spawn_blocking(move || {
-            file.persist(&self.path)?;
-            sync_parent(&self.path)
+            file.persist(&path)?;
+            sync_parent(&path)
         }))
-        .await
+        .await?;
+        self.directory.drafts.borrow_mut().remove(&self.path);
+        Ok(())
     }
 
     async fn file(&mut self) -> Result<NamedTempFile, Cause> {
+        if let Some(writing) = self.writing.take() {
+            return finished(writing).await;
+        }
         let path = self.path.clone();
-        let opening = || spawn_blocking(move || new_draft(&path));
-        finished(self.writing.take().unwrap_or_else(opening)).await
+        let file = finished(spawn_blocking(move || new_draft(&path))).await?;
+        let mut drafts = self.directory.drafts.borrow_mut();
+        drafts.insert(self.path.clone(), file.path().into());
+        Ok(file)
     }
 }
 

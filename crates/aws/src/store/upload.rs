@@ -11,7 +11,7 @@ const PART_BYTES: usize = 8 * 1024 * 1024;
 
 enum Target<'a> {
     Multipart(Multipart<'a>),
-    Draft(Draft),
+    Draft(Draft<'a>),
 }
 
 /// An object that is being written. It becomes visible only at `finish`.

@@ -1,5 +1,6 @@
 //! The machines of `join` and `leave`, in cases that are too rare for a short simulation.
 
+use aws::store::StoreUrl;
 use base::Timing;
 
 use super::join::{disk, spec};
@@ -7,6 +8,7 @@ use super::*;
 use crate::client::TxnOutcome;
 use crate::join::{Join, JoinAction, JoinChange, JoinEvent};
 use crate::leave::{Departure, Destination, Leave, LeaveAction, LeaveEvent, LeavePoll};
+use crate::records::SnapshotReason;
 use crate::rules::lock::CHANGE_SETTLES;
 use crate::rules::own_member::{DATA_WAIT, may_be_under_removal};
 use crate::spec::{HookResult, LeaveSpec, LockSpec};
@@ -152,11 +154,15 @@ fn a_restarted_command_keeps_the_lock_while_an_earlier_change_may_take_effect() 
 
 /// `member` is the one that an earlier process saw.
 fn leave(destination: Destination, member: Option<u64>) -> Leave {
+    leave_with(None, destination, member)
+}
+
+fn leave_with(store: Option<StoreUrl>, destination: Destination, member: Option<u64>) -> Leave {
     let spec = LeaveSpec {
         hook: String::new(),
         lock: Some(LockSpec::for_test(3)),
         removes_member: true,
-        store: None,
+        store,
         drain: None,
         drain_limit: seconds(900),
         on_return: String::new(),
@@ -248,4 +254,66 @@ fn a_terminating_instance_waits_for_the_data_of_a_member_that_may_have_been_prom
     assert!(!is_over(disk("m1", false), seconds(0)));
     assert!(is_over(disk("m1", false), DATA_WAIT));
     assert!(is_over(DiskState::default(), seconds(0)));
+}
+
+fn store() -> Option<StoreUrl> {
+    Some(StoreUrl::Directory("/store".into()))
+}
+
+#[test]
+fn the_gate_is_asked_again_between_a_snapshot_and_the_removal() {
+    let mut machine = leave_with(store(), Destination::Termination, None);
+    let mut next = |event| machine.next(event, seconds(0)).pop().unwrap();
+    let own = || Poll::of(3).status(Membership::Member(1), Some(held(1, |_| {})));
+    next(polled(own(), false));
+    next(polled(own(), false));
+    next(LeaveEvent::LockWritten(Ok(TxnOutcome::Done(5))));
+    next(LeaveEvent::Retained(false));
+    let action = next(polled(own(), false));
+    assert!(matches!(
+        action,
+        LeaveAction::Snapshot(SnapshotReason::Leave, _)
+    ));
+    next(LeaveEvent::SnapshotEnded(
+        SnapshotReason::Leave,
+        Err(String::new()),
+    ));
+    assert_eq!(next(LeaveEvent::Retained(false)), LeaveAction::Poll);
+    assert_eq!(next(polled(own(), false)), LeaveAction::RemoveMember(1));
+}
+
+#[test]
+fn in_an_emptied_group_only_a_possible_voter_that_is_terminated_saves_a_final_snapshot() {
+    let reason = |destination, poll: Poll, this| {
+        let poll = LeavePoll {
+            status: poll.status(this, None),
+            capacity: DesiredCapacity::Known(0),
+            leader: None,
+            seems_retained: false,
+            is_being_deleted: false,
+        };
+        let mut machine = leave_with(store(), destination, None);
+        match machine
+            .next(LeaveEvent::Polled(poll.into()), seconds(0))
+            .pop()
+        {
+            Some(LeaveAction::Snapshot(reason, _)) => Some(reason.as_str()),
+            _ => None,
+        }
+    };
+    let (ends, this) = (Destination::Termination, Membership::Member(1));
+    assert_eq!(reason(ends, Poll::of(3), this), Some("final"));
+    assert_eq!(
+        reason(ends, Poll::of(3), Membership::Unknown),
+        Some("final")
+    );
+    assert_eq!(
+        reason(Destination::WarmPool, Poll::of(3), this),
+        Some("leave")
+    );
+    assert_eq!(reason(ends, Poll::of(3), Membership::Absent), None);
+    assert_eq!(
+        reason(ends, Poll::of(3).learner(1).listing(&[2]), this),
+        None
+    );
 }

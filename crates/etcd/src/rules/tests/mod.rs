@@ -10,6 +10,7 @@ mod machines;
 mod membership;
 mod own_member;
 mod properties;
+mod snapshot;
 mod verdict;
 
 use std::time::Duration;
