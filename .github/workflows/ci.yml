@@ -19,7 +19,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/set-up
-      # etcd 3.2 and the linters come from conda-forge.
+      # etcd 3.2, MinIO and the linters come from conda-forge.
       - uses: mamba-org/setup-micromamba@v2
         with:
           micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
