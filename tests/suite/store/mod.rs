@@ -114,7 +114,7 @@ impl Site {
     }
 }
 
-/// One member, whose database takes three parts of an upload.
+/// One member, whose database takes several parts of an upload.
 fn large_cluster() -> Cluster {
     let cluster = Cluster::start(1);
     cluster.fill(18, "/dev/zero");

@@ -74,6 +74,23 @@ fn a_lasting_fault_is_named_and_leaves_the_bucket_as_it_was() {
 
 #[test]
 #[ignore = "needs root, etcd and MinIO: run `make test`"]
+fn a_part_that_changes_on_its_way_is_refused() {
+    let (_cluster, s3) = (large_cluster(), S3Server::start());
+    let address = s3.address.clone();
+    let mock = Server::start(move |request| {
+        let mut request = request.clone();
+        if PART(&request) {
+            request.bytes[0] ^= 1;
+        }
+        testbed::s3::forward(&request, &address)
+    });
+    let site = Site::with_bucket(s3.agent().env("AWS_ENDPOINT_URL_S3", mock.url()));
+    site.save("").exits(1).says("ChecksumMismatch");
+    assert_eq!((site.list().len(), s3.unfinished_uploads()), (0, 0));
+}
+
+#[test]
+#[ignore = "needs root, etcd and MinIO: run `make test`"]
 fn a_passing_fault_or_a_lost_reply_costs_no_snapshot() {
     let (cluster, s3) = (large_cluster(), S3Server::start());
     for (number, (matches, fault)) in [

@@ -51,8 +51,8 @@ impl Contender {
         took.as_secs_f64() * 1000.0
     }
 
-    /// Through GNU time, since a child of this process would count this process's memory as its own.
-    pub fn peak_mib(&self) -> f64 {
+    /// One run. It goes through GNU time, since a child of this process would count this process's memory as its own.
+    pub fn once(&self) -> Cost {
         let files = Scratch::new();
         let measured = self.program.clone().behind([
             "/usr/bin/time",
@@ -62,8 +62,10 @@ impl Contender {
             "-o",
             &files.path("peak"),
         ]);
-        self.milliseconds(measured.command(&self.arguments()));
-        files.read("peak").trim().parse::<f64>().unwrap() / 1024.0
+        Cost {
+            milliseconds: self.milliseconds(measured.command(&self.arguments())),
+            peak_mib: files.read("peak").trim().parse::<f64>().unwrap() / 1024.0,
+        }
     }
 }
 
@@ -78,7 +80,7 @@ pub fn race<const N: usize>(rounds: usize, contenders: [Contender; N]) -> [Cost;
     std::array::from_fn(|index| Cost {
         milliseconds: median(times[1..].iter().map(|round| round[index])),
         peak_mib: (0..3)
-            .map(|_| contenders[index].peak_mib())
+            .map(|_| contenders[index].once().peak_mib)
             .fold(0.0, f64::max),
     })
 }

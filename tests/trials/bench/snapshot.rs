@@ -3,7 +3,9 @@
 use testbed::s3::{BUCKET, S3Server};
 use testbed::{Cluster, EtcdSetup, Scratch, tool};
 
-use crate::measure::{Contender, Target, header, race, row};
+use crate::measure::{Contender, Cost, Target, header, median, row};
+
+const ROUNDS: usize = 5;
 
 pub fn to_s3() {
     let setup = EtcdSetup {
@@ -12,29 +14,34 @@ pub fn to_s3() {
         ..EtcdSetup::default()
     };
     let cluster = Cluster::start_with(1, setup);
-    let (s3, files) = (S3Server::start(), Scratch::new());
+    // Each run has a new server, since all files are in memory.
     let ours = || {
+        let (s3, files) = (S3Server::start(), Scratch::new());
         let line = format!(
-            "snapshot --config /dev/null --etcd {} --store s3://{BUCKET}/ours --state-dir {}",
+            "snapshot --config /dev/null --etcd {} --store s3://{BUCKET} --state-dir {}",
             cluster.local(),
-            files.path("state")
+            files.path("")
         );
-        Contender::new(s3.agent(), line)
+        Contender::new(s3.agent(), line).once()
     };
-    let script = format!(
-        "-c '{etcdctl} snapshot save {file} && {aws} s3 cp {file} s3://{BUCKET}/peer/{{run}}.db'",
-        etcdctl = cluster.programs.join("etcdctl").display(),
-        aws = tool("awscli/bin/aws").display(),
-        file = files.path("snapshot.db"),
-    );
-    let peer = Contender::new(s3.agent().through(["sh"]), script);
+    let peer = || {
+        let (s3, files) = (S3Server::start(), Scratch::new());
+        let script = format!(
+            "-c '{etcdctl} snapshot save {file} && {aws} s3 cp {file} s3://{BUCKET}'",
+            etcdctl = cluster.programs.join("etcdctl").display(),
+            aws = tool("awscli/bin/aws").display(),
+            file = files.path("snapshot.db"),
+        );
+        Contender::new(s3.agent().through(["sh"]), script).once()
+    };
 
     cluster.fill(200, "/dev/urandom");
-    let small = ours().peak_mib();
+    let small = summary(&[(); ROUNDS].map(|()| ours())).peak_mib;
     cluster.fill(1024 - 200, "/dev/urandom");
-    let [cost, peer] = race(5, [ours(), peer]);
+    let (costs, peers): (Vec<_>, Vec<_>) = (0..ROUNDS).map(|_| (ours(), peer())).unzip();
+    let (cost, peer) = (summary(&costs), summary(&peers));
     cluster.fill(1024, "/dev/urandom");
-    let large = ours().peak_mib();
+    let large = summary(&[(); ROUNDS].map(|()| ours())).peak_mib;
 
     header();
     let speed = Target::AtLeast(1.5).judge(peer.milliseconds / cost.milliseconds, " times as fast");
@@ -47,4 +54,12 @@ pub fn to_s3() {
         "",
         &Target::AtMost(1.1).judge(large / small, " times"),
     );
+}
+
+/// The median time and the highest peak.
+fn summary(costs: &[Cost]) -> Cost {
+    Cost {
+        milliseconds: median(costs.iter().map(|cost| cost.milliseconds)),
+        peak_mib: costs.iter().map(|cost| cost.peak_mib).fold(0.0, f64::max),
+    }
 }

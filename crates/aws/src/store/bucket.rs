@@ -217,8 +217,10 @@ impl Bucket {
             .with_credentials(Arc::new(connector.clone()))
             .with_http_connector(connector.clone())
             .with_retry(RETRY)
-            // A bucket with Object Lock requires a checksum. The signature needs this one anyway.
+            // A bucket with Object Lock requires a checksum. Its header is signed and the server
+            // checks it, so a signed payload would only have the server hash each part twice.
             .with_checksum_algorithm(Checksum::SHA256)
+            .with_unsigned_payload(true)
             .with_disable_bulk_delete(true)
             .build()?;
         let session = Rc::new(Session {

@@ -6,8 +6,8 @@ use super::bucket::Multipart;
 use super::directory::Draft;
 use super::{Backend, Cause, Store, StoreAction, StoreError};
 
-/// S3 takes 10,000 parts, so an object can have 78 GiB.
-const PART_BYTES: usize = 8 * 1024 * 1024;
+/// The least that S3 takes. With its limit of 10,000 parts, an object can have 48 GiB.
+const PART_BYTES: usize = 5 * 1024 * 1024;
 
 enum Target<'a> {
     Multipart(Multipart<'a>),
