@@ -217,9 +217,9 @@ impl Bucket {
             .with_credentials(Arc::new(connector.clone()))
             .with_http_connector(connector.clone())
             .with_retry(RETRY)
-            // A bucket with Object Lock requires a checksum. Its header is signed and the server
-            // checks it, so a signed payload would only have the server hash each part twice.
-            .with_checksum_algorithm(Checksum::SHA256)
+            // The server checks each part against this signed header, which a bucket with Object
+            // Lock requires. A signed payload would cost both sides a SHA-256 on top.
+            .with_checksum_algorithm(Checksum::CRC64NVME)
             .with_unsigned_payload(true)
             .with_disable_bulk_delete(true)
             .build()?;
