@@ -41,6 +41,7 @@ SAMPLES = (
     (r"^--status$", "SUCCESS"),
     (r"^-s$|^--success$", "true"),
     (r"target.?group", "arn:aws:elasticloadbalancing:us-east-1:123456789012:targetgroup/example/0123456789abcdef"),
+    (r"store", "s3://example/etcd"),
     (r"url|handle$|endpoint|^--(http|etcd)$", "https://example.com"),
     (r"^--tcp$", "example.com:443"),
 )
