@@ -129,17 +129,12 @@ fn describe(outcome: SaveOutcome, url: &StoreUrl) -> (Finding, Vec<StoredSnapsho
     };
     let origin = &snapshot.record.origin;
     let member = truncate(&origin.member, 80);
-    let mut finding = Finding::ready(format!(
+    let finding = Finding::ready(format!(
         "saved {}: {} from {member}, at revision {} or later",
         url.join(&snapshot.file_key()),
         format_bytes(snapshot.bytes.unwrap_or_default()),
         origin.revision,
     ));
-    if !origin.linearizable {
-        finding = finding.warn(format!(
-            "{member} has no quorum, so the snapshot may lack acknowledged writes"
-        ));
-    }
     (finding, vec![snapshot])
 }
 

@@ -44,7 +44,7 @@ pub(crate) async fn examine(plan: &Plan, aws: Aws) -> (Vec<Diagnosis>, Option<Po
                 CheckKind::Etcd(etcd) => Some(etcd),
                 _ => None,
             });
-            diagnoses.push(examine_store(&store, etcd).await);
+            diagnoses.push(examine_store(&store, etcd, plan.leave.is_some()).await);
         }
         diagnoses
     };

@@ -18,8 +18,7 @@ pub(crate) fn snapshots_as_text(
     style: Style,
 ) -> String {
     let mut page = Page::new(style);
-    let findings = || report.checks.iter().map(|check| &check.finding);
-    for finding in findings() {
+    for finding in report.checks.iter().map(|check| &check.finding) {
         let word = match finding.state {
             State::Ready => "ok",
             State::Unknown => "unknown",
@@ -31,8 +30,7 @@ pub(crate) fn snapshots_as_text(
     if !listed.is_empty() {
         write_table(&mut page, listed);
     }
-    let warnings = findings().flat_map(|finding| &finding.warnings);
-    for warning in warnings.chain(&report.warnings) {
+    for warning in &report.warnings {
         page.put(0, Tone::Caution, "warning")
             .flow(INDENT, Tone::Plain, warning);
     }

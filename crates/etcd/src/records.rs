@@ -9,6 +9,8 @@ use super::client::grpc::Member;
 pub const GENERATIONS: &str = "generations";
 /// The directory of the snapshots, `NAME.db`, and of their records, `NAME.json`.
 pub const SNAPSHOTS: &str = "snapshots";
+/// An empty object that turns retention off. It is written when two clusters with one id have used the store.
+pub const SHARED_MARK: &str = "generations/shared";
 
 /// One life of the cluster. The record is created once, and ties the store to that cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -64,7 +64,11 @@ fn a_cluster_is_saved_with_a_frozen_member_and_without_quorum() {
     cluster.launch(1, "");
     cluster.ctl(0, "put key value");
     scheduled().says("saved");
-    assert_eq!(site.listed("linearizable"), ["true", "false"]);
+    cluster.kill(1);
+    cluster.wait_until_leaderless(0);
+    site.save("").exits(0);
+    assert_eq!(site.listed("linearizable"), ["false", "true", "false"]);
+    site.verify(&cluster).exits(0).says(&site.listed("name")[1]);
 }
 
 #[test]
@@ -115,6 +119,15 @@ fn with_rbac_it_takes_the_role_root() {
         .exits(3)
         .says("needs etcd's role root");
     assert_eq!(site.file_names(), [""; 0]);
+    let flags = format!(
+        "--etcd {} --etcd-user probe --store {}",
+        cluster.local(),
+        site.store
+    );
+    let doctor = site
+        .agent
+        .json(&format!("doctor --config /dev/null {flags}"));
+    doctor.finds("store", "broken", "needs etcd's role root");
     site.save("--etcd-user root --verbose")
         .exits(0)
         .never_says("secretPassword");

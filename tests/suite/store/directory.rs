@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use nix::sys::signal::Signal;
-use testbed::{Agent, Aws, Break, Cluster, Relay, Running, eventually};
+use testbed::{Agent, Aws, Break, Cluster, Relay, Running, Scratch, eventually};
 
 use super::{Site, large_cluster};
 
@@ -173,6 +173,21 @@ fn verify_finds_a_damaged_file_and_changes_none() {
         .exits(3)
         .says("no command `snapshot restore`");
 
+    let script =
+        "#!/bin/sh\n[ $3 = --help ] && echo --data-dir || kill -KILL ${KILL_PARENT:+$PPID} $$";
+    let programs = Scratch::new();
+    let tool = programs.write_with_mode("tool", script, 0o755);
+    let line = site.line(&format!("--verify --restore-tool {tool}"));
+    let agent = Agent::new().env("TMPDIR", site.files.path(""));
+    agent
+        .run(&line)
+        .exits(3)
+        .says("matches its SHA-256, but")
+        .says("SIGKILL");
+    // The next run removes the copy that a killed one has left.
+    agent.env("KILL_PARENT", "1").run(&line).exits(-1);
+    assert_eq!(std::fs::read_dir(site.files.path("")).unwrap().count(), 3);
+
     let mut flipped = good.clone();
     flipped[good.len() / 2] ^= 1;
     for (content, words) in [
@@ -186,6 +201,18 @@ fn verify_finds_a_damaged_file_and_changes_none() {
     }
     let left = std::fs::read_dir(site.files.path("")).unwrap();
     assert_eq!(left.count(), 2, "only the store and the state directory");
+}
+
+#[test]
+#[ignore = "needs root: run `make test`"]
+fn doctor_warns_that_leave_would_save_to_the_root_disk() {
+    let config = "store = '/cfn-ready-no-such-store'\n[etcd]\nendpoints = ['http://127.0.0.1:1']\n\
+                  [leave]\nlifecycle-hook = 'leave'";
+    let files = Scratch::new();
+    let line = format!("doctor --config {}", files.write("config.toml", config));
+    Agent::new()
+        .run(&line)
+        .says("its snapshots go with the instance");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The snapshots that `leave` takes.
 
 use testbed::departing::Instances;
-use testbed::{Cluster, Running, eventually};
+use testbed::{Cluster, EtcdSetup, Running, eventually};
 
 use super::Site;
 
@@ -82,6 +82,8 @@ fn the_members_of_an_emptied_group_wait_for_a_final_one() {
     let (mut group, site) = (Instances::of(Cluster::start(3)), blocked());
     group.change(|aws| aws.group.desired_capacity = 0);
     group.cluster.ctl(0, "put early write");
+    // This makes the host remember its member, as `run` does.
+    group.spawn(2, "unlock", "").wait().exits(0);
     let mut first = terminate(&group, 0, &site, "");
     first.wait_for_log("waiting for the final snapshot");
     assert_eq!(group.gone(), [0; 0]);
@@ -98,13 +100,24 @@ fn the_members_of_an_emptied_group_wait_for_a_final_one() {
     // The last member has nobody left to ask.
     group.cluster.kill(1);
     group.cluster.kill(2);
-    std::fs::create_dir_all(group.aws[2].disk.path("data/member")).unwrap();
-    let config = format!("[join]\ndata-dir = '{}'", group.aws[2].disk.path("data"));
-    let flags = format!("--config {}", site.files.write("config.toml", config));
-    terminate(&group, 2, &site, &flags)
+    terminate(&group, 2, &site, "")
         .wait()
         .exits(0)
         .says("has a final one");
+
+    // The dead member of another cluster gets nothing from these.
+    let mut other = Instances::of(Cluster::start_with(
+        1,
+        EtcdSetup {
+            flags: "--initial-cluster-token other",
+            ..EtcdSetup::default()
+        },
+    ));
+    other.spawn(0, "unlock", "").wait().exits(0);
+    other.cluster.kill(0);
+    other.change(|aws| aws.group.desired_capacity = 0);
+    terminate(&other, 0, &site, "--timeout 1").wait().exits(1);
+    assert_eq!(other.aws[0].effects(), ["hook ABANDON"]);
 
     (0..3).for_each(|member| group.cluster.restore(member, &site.listed("url")[0]));
     (0..3).for_each(|member| group.cluster.launch(member, ""));

@@ -1,6 +1,6 @@
 //! Which snapshots are taken and kept, and whose store it is.
 
-use testbed::{Cluster, Scratch, repository};
+use testbed::{Agent, Cluster, Scratch, repository};
 
 use super::Site;
 
@@ -28,6 +28,7 @@ fn old_snapshots_go_after_an_upload_and_other_files_stay() {
 
     site.save("")
         .exits(0)
+        .says("want of a record: 1 snapshot file")
         .says("it is corrupt")
         .says("it has format 2");
     assert_eq!(site.listed("name")[2..], kept);
@@ -113,4 +114,41 @@ fn a_store_of_format_1_is_listed() {
     put("store/generations/2.json", r#"{"format":2}"#.into());
     let ran = site.run("--list").exits(3).says("it has format 2");
     assert!(ran.report()["snapshots"].is_null());
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn a_cluster_with_the_same_id_deletes_nothing_once_its_revision_has_caught_up() {
+    let (mut cluster, site) = (Cluster::start(1), Site::with_directory());
+    cluster.ctl(0, "put key value");
+    site.save("").exits(0);
+    (1..5).for_each(|weeks| drop(site.plant(&format!("{} weeks", 10 + weeks))));
+    cluster.wipe(0);
+    cluster.launch(0, "");
+    cluster.wait_until_serving(0);
+    site.save("").exits(1);
+    (0..2).for_each(|_| drop(cluster.ctl(0, "put key value")));
+    site.save("").exits(0).says("so no old snapshot is deleted");
+    assert_eq!(site.list().len(), 6);
+
+    std::fs::remove_file(site.files.path("store/generations/shared")).unwrap();
+    site.save("").exits(0);
+    assert_eq!(site.list().len(), 3);
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn a_record_that_another_user_wrote_stops_no_snapshot() {
+    let (_cluster, root) = (Cluster::start(1), Site::with_directory());
+    let mut user = root.neighbour();
+    let binary = std::fs::read(testbed::binary()).unwrap();
+    let binary = root.files.write_with_mode("cfn-ready", binary, 0o755);
+    Agent::launched_by(["chmod", "777", &root.files.path("")])
+        .run("")
+        .exits(0);
+    user.agent = Agent::launched_by(["setpriv", "--reuid=65534", &binary]);
+    user.save("").exits(0);
+    root.save("").exits(0);
+    user.save("").exits(0).says("permission denied");
+    assert_eq!(root.list().len(), 3);
 }

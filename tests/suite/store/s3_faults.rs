@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use nix::sys::signal::Signal;
 use testbed::aws::Fault;
 use testbed::s3::{S3Server, s3_error};
-use testbed::{Reply, Request, Server, eventually};
+use testbed::{Cluster, Reply, Request, Server, eventually};
 
 use super::{Site, large_cluster};
 
@@ -149,4 +150,20 @@ fn after_a_kill_at_any_write_the_next_snapshot_leaves_only_whole_ones() {
         keys.retain(|key| key.contains(&format!("prod{writes}/snapshots")));
         assert_eq!((keys.len(), s3.unfinished_uploads()), (2, 0), "{keys:?}");
     }
+}
+
+#[test]
+#[ignore = "needs root, etcd and MinIO: run `make test`"]
+fn a_file_that_arrives_after_an_interruption_still_has_its_record() {
+    let (_cluster, s3) = (Cluster::start(1), S3Server::start());
+    let is_file: Matcher = |request| request.method == "PUT" && request.path().ends_with(".db");
+    let (mock, mut site) = failing(&s3, is_file, 1, Fault::Instead(Reply::Stall(String::new())));
+    let running = site.spawn("--etcd http://127.0.0.1:2379");
+    let held = || mock.requests().into_iter().find(is_file);
+    eventually("the file is sent", || held().is_some());
+    running.signal(Signal::SIGTERM);
+    running.wait().exits(3);
+    testbed::s3::forward(&held().unwrap(), &s3.address);
+    site.agent = s3.agent();
+    assert_eq!(site.list().len(), 1);
 }

@@ -267,7 +267,16 @@ impl<'a> Multipart<'a> {
         Ok(())
     }
 
-    pub async fn finish(mut self, last_part: Vec<Bytes>) -> Result<(), Cause> {
+    /// Takes the last part, unless it is the only one.
+    pub async fn flush(&mut self, last_part: &mut Vec<Bytes>) -> Result<(), Cause> {
+        if self.id.is_some() && !last_part.is_empty() {
+            self.send_part(std::mem::take(last_part)).await?;
+        }
+        self.wait_until_at_most(0).await
+    }
+
+    pub async fn finish(mut self, mut last_part: Vec<Bytes>) -> Result<(), Cause> {
+        self.flush(&mut last_part).await?;
         let Some(id) = self.id.clone() else {
             let content = last_part.into_iter().collect();
             return self
@@ -275,8 +284,6 @@ impl<'a> Multipart<'a> {
                 .put(&self.key, content, PutMode::Overwrite)
                 .await;
         };
-        self.send_part(last_part).await?;
-        self.wait_until_at_most(0).await?;
         let complete = self.bucket.call(&self.key, async |session, path| {
             let parts = self.sent.values().cloned().collect();
             Ok(session.s3.complete_multipart(path, &id, parts).await?)

@@ -108,11 +108,15 @@ impl Directory {
 
     pub async fn try_writing(&self, key: &str) -> Result<(), Cause> {
         let path = self.root.join(key);
-        finished(spawn_blocking(move || {
-            let existing = path.ancestors().find(|ancestor| ancestor.exists());
-            Ok(access(existing.unwrap_or(&path), Access::WRITE_OK)?)
-        }))
-        .await
+        let check = move || Ok(access(nearest_existing(&path), Access::WRITE_OK)?);
+        finished(spawn_blocking(check)).await
+    }
+
+    pub async fn is_on_root_disk(&self) -> Result<bool, Cause> {
+        let root = self.root.clone();
+        let device = |path: &Path| path.metadata().map(|metadata| metadata.dev());
+        let compare = move || Ok(device(nearest_existing(&root))? == device(Path::new("/"))?);
+        finished(spawn_blocking(compare)).await
     }
 }
 
@@ -169,6 +173,11 @@ fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 fn parent(path: &Path) -> &Path {
     path.parent().unwrap_or(path)
+}
+
+fn nearest_existing(path: &Path) -> &Path {
+    let existing = path.ancestors().find(|ancestor| ancestor.exists());
+    existing.unwrap_or(path)
 }
 
 fn sync_parent(path: &Path) -> io::Result<()> {

@@ -87,6 +87,21 @@ impl StoreError {
         matches!(&self.cause, Cause::Aws(error) if error.is_denied())
     }
 
+    /// Whether this one object is closed to us, by IAM or by a file's permissions.
+    pub fn is_forbidden(&self) -> bool {
+        self.is_denied()
+            || matches!(&self.cause, Cause::Io(error) if error.kind() == io::ErrorKind::PermissionDenied)
+    }
+
+    /// Whether the call got no answer, so that it may yet take effect.
+    pub fn is_unanswered(&self) -> bool {
+        match &self.cause {
+            Cause::Aws(error) => matches!(error, AwsError::Network { .. }),
+            Cause::Io(error) => error.kind() == io::ErrorKind::TimedOut,
+            _ => false,
+        }
+    }
+
     fn hint(&self) -> String {
         if self.is_denied() {
             format!("; this needs {}", self.action.iam_actions())
@@ -240,6 +255,14 @@ impl Store {
                 .try_writing(key)
                 .await
                 .map_err(failed(StoreAction::Write)),
+        }
+    }
+
+    /// Whether it is a directory on the same file system as `/`, which is lost with its instance.
+    pub async fn is_on_root_disk(&self) -> bool {
+        match &self.backend {
+            Backend::Bucket(_) => false,
+            Backend::Directory(root) => root.is_on_root_disk().await.unwrap_or(false),
         }
     }
 

@@ -49,6 +49,15 @@ impl<'a> Upload<'a> {
         Ok(())
     }
 
+    /// Sends all that can be sent without making the object visible. Nothing may be written afterwards.
+    pub async fn flush(&mut self) -> Result<(), StoreError> {
+        let Target::Multipart(upload) = &mut self.target else {
+            return Ok(());
+        };
+        let flushed = upload.flush(&mut self.part).await;
+        flushed.map_err(self.store.failed(StoreAction::Write, &self.key))
+    }
+
     /// Makes the object visible and durable. After an error it may be visible all the same.
     pub async fn finish(self) -> Result<(), StoreError> {
         let finished = match self.target {

@@ -20,12 +20,13 @@ use tokio::time::{sleep, timeout};
 use super::hook::{HookReply, TerminateHook};
 use super::machine::{Leave, LeaveAction, LeaveEvent, LeavePoll};
 use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_for};
-use super::snapshots::{take_snapshot, watch_for_spot_notice};
+use super::snapshots::{is_covered_by_final, take_snapshot, watch_for_spot_notice};
 use crate::client::EtcdError;
 use crate::client::lock::wall_clock;
 use crate::lock::{LockDriver, Release, ShowChecks, UnlockReason, reports};
 use crate::observe::{GroupWatch, is_being_deleted, pending_stop};
 use crate::records::SnapshotReason;
+use crate::rules::membership::member_id;
 use crate::spec::{HookResult, LeaveSpec, Level};
 use crate::view::{DesiredCapacity, PendingStop};
 use base::retry::RetryClass;
@@ -294,14 +295,20 @@ impl LeaveDriver<'_> {
                         warnings.extend(self.run("--drain", line).await);
                         event = LeaveEvent::Drained;
                     }
-                    (LeaveAction::Snapshot(reason, limit), _) => {
+                    (LeaveAction::Snapshot(reason, limit), Some(etcd)) => {
                         let hosts = group.hosts.borrow().clone();
-                        let result = take_snapshot(spec, &self.aws, reason, limit, hosts).await;
+                        let mut result = take_snapshot(spec, &self.aws, reason, limit, hosts).await;
                         if let (Err(cause), SnapshotReason::Leave) = (&result, reason) {
                             let warning = format!("no snapshot was saved: {cause}");
                             tracing::warn!("{warning}");
                             warnings.push(warning);
+                        } else if let Err(error) = &result
+                            && let own = etcd.probe.last.as_ref().and_then(member_id)
+                            && is_covered_by_final(spec, &self.aws, error, own, &self.id).await
+                        {
+                            result = Ok(());
                         }
+                        let result = result.map_err(|error| error.to_string());
                         event = LeaveEvent::SnapshotEnded(reason, result);
                     }
                     (LeaveAction::CheckRetained { wait }, _) => {

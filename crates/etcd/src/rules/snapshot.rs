@@ -126,10 +126,21 @@ pub fn emptied(snapshots: &[StoredSnapshot], origin: &SnapshotOrigin) -> Option<
 }
 
 /// Whether a member that can reach no etcd may go from an emptied group: the last snapshot that had
-/// quorum behind it is a final one of this same occasion.
-pub fn has_final(snapshots: &[StoredSnapshot], now: Timestamp) -> bool {
-    let emptied = newest(snapshots, now).and_then(|snapshot| snapshot.record.emptied);
-    emptied.is_some_and(|emptied| now.since(emptied) < FINAL_LASTS)
+/// quorum behind it is a final one of this same occasion, and of a cluster that this member was in.
+/// `join` names a member after its instance.
+pub fn has_final(
+    snapshots: &[StoredSnapshot],
+    member_id: Option<u64>,
+    instance: &str,
+    now: Timestamp,
+) -> bool {
+    let Some(StoredSnapshot { record, .. }) = newest(snapshots, now) else {
+        return false;
+    };
+    let id = member_id.map(|id| format!("{id:x}"));
+    let mut members = record.origin.members.iter();
+    members.any(|member| Some(&member.id) == id.as_ref() || member.name == instance)
+        && (record.emptied).is_some_and(|emptied| now.since(emptied) < FINAL_LASTS)
 }
 
 /// The snapshots that retention does not keep.

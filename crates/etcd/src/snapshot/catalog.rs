@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use aws::history::Timestamp;
 use aws::store::{Store, StoreEntry};
+use base::text::count;
 use base::versioned::{self, DecodeError};
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
 
 use super::error::SnapshotError;
-use crate::records::{self, GENERATIONS, Generation, SNAPSHOTS, StoredSnapshot};
+use crate::records::{self, GENERATIONS, Generation, SHARED_MARK, SNAPSHOTS, StoredSnapshot};
 use crate::rules;
 
 /// How many records are read side by side, when all are wanted.
@@ -21,7 +22,9 @@ pub struct Catalog {
     pub(super) generation: Option<Generation>,
     /// Newest first, with the uploads that have not finished.
     pub(super) snapshots: Vec<StoredSnapshot>,
-    /// A line for each record that cannot be used. Its snapshot is left alone.
+    /// Two clusters with one id have used the store.
+    pub(super) is_shared: bool,
+    /// What retention leaves alone, and why.
     pub warnings: Vec<String>,
 }
 
@@ -44,15 +47,30 @@ impl Catalog {
         self.snapshots.iter().filter(|found| found.is_complete())
     }
 
+    /// Whether it has a final snapshot of this member's cluster, from this emptying of the group.
+    pub(crate) fn has_final(&self, member_id: Option<u64>, instance: &str) -> bool {
+        rules::snapshot::has_final(&self.snapshots, member_id, instance, Timestamp::now())
+    }
+
     async fn read(
         store: &Store,
         batch: usize,
         has_enough: impl Fn(&[StoredSnapshot]) -> bool,
     ) -> Result<Catalog, SnapshotError> {
+        let generations = store.list(GENERATIONS).await?;
+        let is_mark = |entry: &StoreEntry| format!("{GENERATIONS}/{}", entry.name) == SHARED_MARK;
         let mut catalog = Catalog {
-            generation: latest_generation(store).await?,
+            generation: latest_generation(store, &generations).await?,
+            is_shared: generations.iter().any(is_mark),
             ..Catalog::default()
         };
+        if catalog.is_shared {
+            catalog.warnings.push(format!(
+                "two clusters with one id have used this store, so no old snapshot is deleted; \
+                 give each a store of its own, and then delete {}",
+                store.url().join(SHARED_MARK)
+            ));
+        }
         let entries = store.list(SNAPSHOTS).await?;
         let with_extension = |extension| -> BTreeMap<&str, &StoreEntry> {
             let stems = entries
@@ -61,13 +79,28 @@ impl Catalog {
             stems.filter(|(stem, _)| records::is_stem(stem)).collect()
         };
         let (files, mut unread) = (with_extension(".db"), with_extension(".json"));
+        let unrecorded = files.keys().filter(|stem| !unread.contains_key(*stem));
+        if let Some(stem) = unrecorded.clone().next_back() {
+            catalog.warnings.push(format!(
+                "left out for want of a record: {}, such as {stem}.db",
+                count(unrecorded.count(), "snapshot file")
+            ));
+        }
         while !unread.is_empty() {
             let next = std::iter::from_fn(|| unread.pop_last()).take(batch);
             let reading = next.map(async |(stem, entry)| {
-                let content = store.read(&records::record_key(stem)).await?;
-                Ok::<_, SnapshotError>((stem, entry.modified, content))
+                let content = store.read(&records::record_key(stem)).await;
+                (stem, entry.modified, content)
             });
-            for (stem, modified, content) in try_join_all(reading).await? {
+            for (stem, modified, content) in join_all(reading).await {
+                let content = match content {
+                    // One that another user wrote, or under a lost key, must not stop all snapshots.
+                    Err(error) if error.is_forbidden() => {
+                        catalog.warnings.push(error.to_string());
+                        continue;
+                    }
+                    content => content?,
+                };
                 // Another member may have deleted it since the listing.
                 match content.map(|content| versioned::decode(&content)) {
                     Some(Ok(record)) => catalog.snapshots.push(StoredSnapshot {
@@ -101,8 +134,10 @@ pub(super) async fn create_generation(
     versioned::decode(&content).map_err(|cause| bad_record(store, &key, cause))
 }
 
-async fn latest_generation(store: &Store) -> Result<Option<Generation>, SnapshotError> {
-    let entries = store.list(GENERATIONS).await?;
+async fn latest_generation(
+    store: &Store,
+    entries: &[StoreEntry],
+) -> Result<Option<Generation>, SnapshotError> {
     let number = |entry: &StoreEntry| entry.name.strip_suffix(".json")?.parse().ok();
     let Some(key) = entries.iter().filter_map(number).max().map(generation_key) else {
         return Ok(None);

@@ -37,8 +37,8 @@ pub enum SnapshotError {
     Empty(String),
     #[error("{object} is damaged: {cause}")]
     Damaged { object: String, cause: String },
-    /// This host lacks the tool or the room for a restore.
-    #[error("cannot try a restore: {0}")]
+    /// This host lacks the tool or the room for a restore, or the tool has failed.
+    #[error("cannot restore here: {0}")]
     CannotRestore(String),
 }
 

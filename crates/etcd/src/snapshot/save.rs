@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use aws::Aws;
 use aws::history::Timestamp;
-use aws::store::{Store, StoreUrl};
+use aws::store::{Store, StoreError, StoreUrl};
+use base::text::truncate;
 use base::versioned;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -18,10 +19,10 @@ use super::host_lock::HostLock;
 use crate::client::EtcdConnection;
 use crate::observe::{SnapshotSource, find_source};
 use crate::records::{
-    self, Generation, GroupLocation, SNAPSHOTS, SnapshotOrigin, SnapshotReason, SnapshotRecord,
-    StoredSnapshot,
+    self, Generation, GroupLocation, SHARED_MARK, SNAPSHOTS, SnapshotOrigin, SnapshotReason,
+    SnapshotRecord, StoredSnapshot,
 };
-use crate::rules::snapshot::{self as rules, UPLOAD_HEARTBEAT};
+use crate::rules::snapshot::{self as rules, OtherCluster, UPLOAD_HEARTBEAT};
 use crate::spec::EtcdSpec;
 
 /// How long a manual snapshot waits for another on this host.
@@ -62,6 +63,8 @@ pub struct Saver {
     host_lock: HostLock,
     /// The upload that has begun, and is not known to have finished.
     unfinished: Option<String>,
+    /// The request that makes its file visible has been sent, and has had no answer.
+    may_still_arrive: bool,
     /// What went wrong without costing the snapshot.
     pub warnings: Vec<String>,
 }
@@ -74,6 +77,7 @@ impl Saver {
             aws,
             host_lock: HostLock::Unusable,
             unfinished: None,
+            may_still_arrive: false,
             warnings: Vec::new(),
         }
     }
@@ -90,7 +94,18 @@ impl Saver {
         let mut catalog = Catalog::recent(&self.store).await?;
         let SnapshotSource { origin, connection } =
             find_source(&request.etcd, &request.other_hosts).await?;
-        self.check_owner(catalog.generation.as_ref(), &catalog.snapshots, &origin)?;
+        let owner = self.check_owner(catalog.generation.as_ref(), &catalog.snapshots, &origin);
+        // Once its revision has caught up, nothing would tell this cluster from the other.
+        if let Err(SnapshotError::OtherCluster {
+            cause: OtherCluster::Revision { .. },
+            ..
+        }) = &owner
+            && !catalog.is_shared
+            && let Err(error) = self.store.write(SHARED_MARK, "").await
+        {
+            self.warnings.push(error.to_string());
+        }
+        owner?;
         self.remove_dead_uploads(&mut catalog).await;
         if let Some(recent) = not_due(request, &catalog.snapshots, &origin) {
             return Ok(recent);
@@ -115,8 +130,14 @@ impl Saver {
         let stem = records::new_stem(Timestamp::now(), record.reason, fastrand::u32(..));
         self.unfinished = Some(stem.clone());
         let outcome = self.upload(request, &connection, stem, record, show).await;
-        if matches!(outcome, Ok(SaveOutcome::Saved(_))) {
+        if let Ok(SaveOutcome::Saved(StoredSnapshot { record, .. })) = &outcome {
             self.unfinished = None;
+            if !record.origin.linearizable {
+                self.warnings.push(format!(
+                    "{} has no quorum, so the snapshot may lack acknowledged writes",
+                    truncate(&record.origin.member, 80)
+                ));
+            }
             if let Err(error) = self.prune(&generation).await {
                 (self.warnings).push(format!("old snapshots are not removed: {error}"));
             }
@@ -149,12 +170,6 @@ impl Saver {
         self.warnings.push(format!(
             "a later snapshot will remove what this upload has left: {cause}"
         ));
-    }
-
-    /// Whether the store has a final snapshot from this emptying of the group.
-    pub async fn has_final(&self) -> bool {
-        let catalog = Catalog::recent(&self.store).await;
-        catalog.is_ok_and(|catalog| rules::has_final(&catalog.snapshots, Timestamp::now()))
     }
 
     /// Takes the host's lock. Returns false if a scheduled snapshot should give way.
@@ -215,7 +230,7 @@ impl Saver {
     }
 
     async fn upload(
-        &self,
+        &mut self,
         request: &SaveRequest,
         connection: &EtcdConnection,
         stem: String,
@@ -259,8 +274,12 @@ impl Saver {
         self.write_record(&stem, &record).await?;
 
         let bytes = Some(stream.progress().0);
+        upload.flush().await?;
+        self.may_still_arrive = true;
+        let finished = upload.finish().await;
+        self.may_still_arrive = finished.as_ref().is_err_and(StoreError::is_unanswered);
         // Only the reply may have been lost.
-        if let Err(error) = upload.finish().await
+        if let Err(error) = finished
             && self.file_size(&stem).await.ok().flatten() != bytes
         {
             return Err(error.into());
@@ -285,10 +304,11 @@ impl Saver {
         Ok(file.map(|file| file.bytes))
     }
 
-    /// The record goes last, since only it leads to the upload, and stays if the file has arrived.
+    /// The record goes last, since only it leads to the upload, and stays if the file has
+    /// arrived or still may.
     async fn discard(&self, stem: &str) -> Result<(), SnapshotError> {
         self.store.abort_uploads(&records::file_key(stem)).await?;
-        if self.file_size(stem).await?.is_none() {
+        if !self.may_still_arrive && self.file_size(stem).await?.is_none() {
             self.store.delete(&records::record_key(stem)).await?;
         }
         Ok(())
@@ -309,6 +329,9 @@ impl Saver {
     async fn prune(&mut self, generation: &Generation) -> Result<(), SnapshotError> {
         let mut catalog = Catalog::all(&self.store).await?;
         self.warnings.append(&mut catalog.warnings);
+        if catalog.is_shared {
+            return Ok(());
+        }
         catalog.snapshots.retain(|StoredSnapshot { record, .. }| {
             record.generation < generation.generation
                 || record.origin.cluster_id == generation.cluster_id

@@ -53,6 +53,9 @@ impl StoreStatus {
         }
         evidence.snapshot = Some(age);
         finding.warnings.extend(warning);
+        if let Ok(catalog) = &self.catalog {
+            (finding.warnings).extend(catalog.warnings.first().cloned());
+        }
     }
 
     fn age(&self, cluster: Option<&String>) -> (SnapshotAge, Option<String>) {
@@ -89,8 +92,12 @@ impl StoreStatus {
     }
 }
 
-/// Whether a snapshot could be saved in the store.
-pub async fn examine_store(store: &Store, etcd: Option<&EtcdSpec>) -> Diagnosis {
+/// Whether a snapshot could be saved in the store. `is_for_leave` if it must outlast this instance.
+pub async fn examine_store(
+    store: &Store,
+    etcd: Option<&EtcdSpec>,
+    is_for_leave: bool,
+) -> Diagnosis {
     let examine = async {
         let catalog = Catalog::recent(store).await?;
         store.try_writing(&file_key("doctor")).await?;
@@ -103,6 +110,11 @@ pub async fn examine_store(store: &Store, etcd: Option<&EtcdSpec>) -> Diagnosis 
                 let store = store.url().to_string();
                 SnapshotError::OtherCluster { store, cause }
             })?;
+            // etcd stops sending when the stream is dropped.
+            if let Err(error) = source.connection.snapshot().await {
+                let member = source.origin.member;
+                return Err(SnapshotError::Refused { member, error });
+            }
         }
         Ok(catalog)
     };
@@ -118,6 +130,17 @@ pub async fn examine_store(store: &Store, etcd: Option<&EtcdSpec>) -> Diagnosis 
             };
         }
     };
+    if is_for_leave && store.is_on_root_disk().await {
+        let text = format!(
+            "{} is on the root disk, so its snapshots go with the instance",
+            store.url()
+        );
+        return Diagnosis::new("store", Grade::Warning, text)
+            .fix("use S3, or a network file system");
+    }
+    if let Some(warning) = catalog.warnings.first() {
+        return Diagnosis::new("store", Grade::Warning, warning);
+    }
     let now = Timestamp::now();
     let holds = match newest(&catalog.snapshots, now) {
         Some(snapshot) => format!(

@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use aws::history::Timestamp;
 use aws::store::Store;
 use base::duration::format_duration;
 use base::text::{format_bytes, truncate};
@@ -20,11 +21,14 @@ use super::catalog::Catalog;
 use super::error::SnapshotError;
 use super::hash::HashCheck;
 use crate::records::StoredSnapshot;
+use crate::rules::snapshot::newest;
 
 /// From 3.6 on only the first restores, and before 3.5 only the second exists.
 const TOOLS: [&str; 2] = ["etcdutl", "etcdctl"];
 /// /tmp is often in memory.
 const DEFAULT_TEMPORARY_DIRECTORY: &str = "/var/tmp";
+const DIRECTORY_PREFIX: &str = "cfn-ready-verify-";
+const FILE_NAME: &str = "snapshot.db";
 /// What a restore writes beside the database: etcd allocates each file of its log in advance.
 const LOG_BYTES: u64 = 128 * 1024 * 1024;
 const WRITE_BYTES: usize = 1024 * 1024;
@@ -40,11 +44,11 @@ pub async fn verify_newest(
     tool: Option<&str>,
     show: ShowProgress<'_>,
 ) -> Result<(StoredSnapshot, String), SnapshotError> {
-    let snapshot = catalog.complete().next();
+    let snapshot = newest(&catalog.snapshots, Timestamp::now()).or(catalog.complete().next());
     let snapshot = snapshot.ok_or_else(|| SnapshotError::Empty(store.url().to_string()))?;
     let bytes = snapshot.bytes.unwrap_or_default();
-    let directory = temporary_directory(bytes.saturating_mul(2) + LOG_BYTES).await?;
-    let file = directory.path().join("snapshot.db");
+    let (directory, _lock) = temporary_directory(bytes.saturating_mul(2) + LOG_BYTES).await?;
+    let file = directory.path().join(FILE_NAME);
     download(store, snapshot, &file, show).await?;
 
     let tool = find_tool(tool).await?;
@@ -55,26 +59,26 @@ pub async fn verify_newest(
     let finished = finished.map_err(|error| cannot_run(&tool, &error))?;
     let last_line = truncate(finished.tail.trim().lines().last().unwrap_or_default(), 300);
     let cause = match finished.status {
-        Some(status) if !status.success() => format!("{tool} cannot restore it: {last_line}"),
+        Some(status) if !status.success() => format!("has failed ({status}): {last_line}"),
         Some(_) if directory.path().join("data/member/snap/db").is_file() => {
             return Ok((snapshot.clone(), tool));
         }
-        Some(_) => {
-            let cause = format!("{tool} has succeeded, but has written no database");
-            return Err(SnapshotError::CannotRestore(cause));
-        }
-        None => {
-            let cause = format!("{tool} has not ended within {}", format_duration(limit));
-            return Err(SnapshotError::CannotRestore(cause));
-        }
+        Some(_) => "has written no database".into(),
+        None => format!("has not ended within {}", format_duration(limit)),
     };
-    Err(damaged(store, snapshot, &cause))
+    // The fault may as well be this host's.
+    Err(SnapshotError::CannotRestore(format!(
+        "{} matches its SHA-256, but {tool} {cause}",
+        snapshot.name()
+    )))
 }
 
-/// A private directory with this much room, which is removed when it is dropped.
-async fn temporary_directory(needed: u64) -> Result<TempDir, SnapshotError> {
+/// A private directory with this much room, which is removed when it is dropped, and the lock
+/// that shows it to be in use.
+async fn temporary_directory(needed: u64) -> Result<(TempDir, File), SnapshotError> {
     let parent = PathBuf::from(variable("TMPDIR").unwrap_or(DEFAULT_TEMPORARY_DIRECTORY.into()));
     let create = blocking::with_path(&parent, move |parent| {
+        remove_abandoned(parent)?;
         let disk = rustix::fs::statvfs(parent)?;
         let free = disk.f_bavail.saturating_mul(disk.f_frsize);
         if free < needed {
@@ -83,10 +87,13 @@ async fn temporary_directory(needed: u64) -> Result<TempDir, SnapshotError> {
                 "it takes {needed}, and {free} are free"
             )));
         }
-        tempfile::Builder::new()
-            .prefix("cfn-ready-verify-")
+        let directory = tempfile::Builder::new()
+            .prefix(DIRECTORY_PREFIX)
             .permissions(PermissionsExt::from_mode(0o700))
-            .tempdir_in(parent)
+            .tempdir_in(parent)?;
+        let lock = File::open(&directory)?;
+        lock.lock()?;
+        Ok((directory, lock))
     });
     create.await.map_err(|error| {
         let (parent, cause) = (parent.display(), describe(&error));
@@ -94,6 +101,27 @@ async fn temporary_directory(needed: u64) -> Result<TempDir, SnapshotError> {
             "{parent}: {cause}; set TMPDIR to another directory"
         ))
     })
+}
+
+/// Removes the copies that this user's killed runs have left. A directory is locked before it gets one.
+fn remove_abandoned(parent: &Path) -> io::Result<()> {
+    let user = rustix::process::geteuid().as_raw();
+    for entry in std::fs::read_dir(parent)?.flatten() {
+        if entry
+            .file_name()
+            .to_string_lossy()
+            .starts_with(DIRECTORY_PREFIX)
+            && entry
+                .metadata()
+                .is_ok_and(|found| found.is_dir() && found.uid() == user)
+            && entry.path().join(FILE_NAME).exists()
+            && let Ok(directory) = File::open(entry.path())
+            && directory.try_lock().is_ok()
+        {
+            std::fs::remove_dir_all(entry.path())?;
+        }
+    }
+    Ok(())
 }
 
 /// Writes the snapshot to a new file, and checks it against its own hash and its record's.

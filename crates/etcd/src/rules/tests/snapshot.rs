@@ -184,7 +184,14 @@ fn snapshots_stay_final_for_an_hour_unless_a_member_joins() {
     joined.members.push(member("c"));
     assert_eq!(emptied(&last, &joined), None);
 
-    assert!(has_final(&last, at(NOW + 59)));
-    assert!(!has_final(&last, at(NOW + 60)));
-    assert!(!has_final(&[aged(-1), last[0].clone()], at(NOW + 2)));
+    assert!(has_final(&last, None, "a", at(NOW + 59)));
+    assert!(has_final(&last, Some(0xb), "i-1", at(NOW)));
+    assert!(!has_final(&last, Some(0xc), "i-1", at(NOW)));
+    assert!(!has_final(&last, None, "a", at(NOW + 60)));
+    assert!(!has_final(
+        &[aged(-1), last[0].clone()],
+        None,
+        "a",
+        at(NOW + 2)
+    ));
 }
