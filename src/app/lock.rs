@@ -183,10 +183,10 @@ impl LockCommand<'_> {
         keeps_stdout_clear: bool,
     ) -> Result<(), CommandError> {
         super::console::show_live("");
-        let script = Script::start(words, &Tail::default(), keeps_stdout_clear)
-            .map_err(CommandError::NotStarted)?;
         // From here on the work is finished even if the terminal goes away. The handler stays in place.
         let _ = signal(SignalKind::hangup());
+        let script = Script::start(words, &Tail::default(), keeps_stdout_clear)
+            .map_err(CommandError::NotStarted)?;
         let limit = self.spec.command_limit;
         match tokio::time::timeout(limit, self.command.insert(script).wait()).await {
             Ok(Ok(status)) if status.success() => Ok(()),

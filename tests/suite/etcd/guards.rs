@@ -1,9 +1,8 @@
 //! The gate and the lock when links, rights, commands or settings are not what they seem.
 
-use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use testbed::departing::{Instances, instance_id};
-use testbed::{Cluster, Ran, eventually};
+use testbed::{Cluster, Ran};
 
 use super::deployments::enable_auth;
 
@@ -159,15 +158,9 @@ fn since_3_4_the_lock_is_neither_freed_too_soon_nor_left_held_in_silence() {
     .says("cannot write");
     assert_eq!(group.lock_value(1), "");
 
-    let go = disk.path("go");
-    let script = format!("touch {go}.started; until [ -e {go} ]; do sleep 0.1; done");
-    let running = group.spawn(0, "lock", &format!("{PATIENT} -- sh -c '{script}'"));
-    eventually("the command runs", || {
-        std::fs::exists(format!("{go}.started")).unwrap()
-    });
-    running.signal(Signal::SIGHUP);
-    disk.write("go", "");
-    running.wait().exits(0).says("freed");
+    // The terminal goes away at the command's first step.
+    let flags = format!("{PATIENT} -- sh -c 'kill -HUP $PPID'");
+    run(&group, 0, "lock", &flags).exits(0).says("freed");
 
     std::os::unix::fs::symlink("/bin/true", disk.path("reboot")).unwrap();
     run(
