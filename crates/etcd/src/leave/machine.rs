@@ -18,7 +18,7 @@ use crate::lock::{
 };
 use crate::records::SnapshotReason;
 use crate::rules::lock::CHANGE_SETTLES;
-use crate::rules::membership::{may_go_without_lock, pin, shortfall};
+use crate::rules::membership::{may_go_without_lock, may_yet_be_promoted, pin, shortfall};
 use crate::spec::{HookResult, LeaveSpec};
 use crate::view::{DesiredCapacity, MemberHealth, Membership, MembershipStatus};
 
@@ -354,6 +354,11 @@ impl Leave {
         }
         if let Some(actions) = self.without_member(&status) {
             return actions;
+        }
+        if may_yet_be_promoted(&status) {
+            let reason = "this member is a learner, but a promotion may still be under way";
+            self.summary = Some(Finding::pending(reason));
+            return poll_after(POLL_INTERVAL);
         }
         if self.departure.destination == Destination::Termination && may_go_without_lock(&status) {
             return self.exempt(

@@ -107,16 +107,21 @@ fn removed_or_unknown(id: u64, members: &[MemberHealth]) -> Membership {
     Membership::Unknown
 }
 
-/// Whether this member is a learner that may be terminated while another member holds the lock. The
-/// holder may be waiting for a replacement, which cannot join beside a learner.
+/// Whether this member is a learner that a promotion without a reply may still make a voter.
 ///
 /// `join` promotes no learner after the notice, and the status's times count from then or later.
+pub fn may_yet_be_promoted(status: &MembershipStatus) -> bool {
+    status.member().is_some_and(|this| this.is_learner) && status.began < CHANGE_SETTLES
+}
+
+/// Whether this member is a learner that may be terminated while another member holds the lock. The
+/// holder may be waiting for a replacement, which cannot join beside a learner.
 pub fn may_go_without_lock(status: &MembershipStatus) -> bool {
     let is_held_by_another = matches!(status.lock, Ok(Some(_))) && status.own_lock().is_none();
     is_held_by_another
         && status.member().is_some_and(|this| this.is_learner)
         && status.finding.is_ready()
-        && status.began >= CHANGE_SETTLES
+        && !may_yet_be_promoted(status)
 }
 
 /// Why the cluster is too small to let this member go, if it is. `size` is `--etcd-size`.

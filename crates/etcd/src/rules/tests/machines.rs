@@ -225,6 +225,30 @@ fn a_learner_that_is_being_terminated_does_not_wait_for_the_holder_of_the_lock()
 }
 
 #[test]
+fn a_learner_does_not_leave_while_a_promotion_may_take_effect() {
+    let goes_on = |poll: Poll, lock: &Option<_>, waited| {
+        let status = MembershipStatus {
+            began: waited,
+            ended: waited,
+            ..poll.status(Membership::Member(1), lock.clone())
+        };
+        let mut machine = leave(Destination::Termination, None);
+        let mut actions = (0..2).flat_map(|_| machine.next(polled(status.clone(), false), waited));
+        actions.any(|action| matches!(action, LeaveAction::WriteLock(_) | LeaveAction::Complete(_)))
+    };
+    let held_by_join = held(1, |record| {
+        record.holder.member = None;
+        record.holder.instance = Some("i-1".into());
+    });
+    let learner = || Poll::of(3).learner(1).listing(&[2]);
+    for lock in [None, Some(held_by_join)] {
+        assert!(!goes_on(learner(), &lock, CHANGE_SETTLES - seconds(1)));
+        assert!(goes_on(learner(), &lock, CHANGE_SETTLES));
+        assert!(goes_on(Poll::of(3), &lock, Duration::ZERO));
+    }
+}
+
+#[test]
 fn a_member_is_not_removed_after_a_poll_that_found_its_instance_retained() {
     let last_action = |seems_retained| {
         let mut machine = leave(Destination::Termination, None);
