@@ -271,6 +271,7 @@ fn since_3_4_a_learner_that_is_promoted_after_its_notice_leaves_as_a_voter() {
     let mut cluster = Cluster::start(3);
     let learner = cluster.register("--learner");
     cluster.launch(learner, "");
+    cluster.ctl(learner, "endpoint status");
     let group = Instances::of(cluster);
     let mut leaver = terminate(&group, learner, REMOVE);
     leaver.wait_for_log("a promotion may still be under way");

@@ -50,6 +50,7 @@ fn since_3_4_a_learner_is_no_voter_until_it_is_promoted() {
     let mut cluster = Cluster::start(3);
     let learner = cluster.register("--learner");
     cluster.launch(learner, "");
+    cluster.ctl(learner, "endpoint status");
     let on_learner = |flags: &str| {
         cluster.members[learner]
             .host
