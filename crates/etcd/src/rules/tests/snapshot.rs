@@ -195,3 +195,10 @@ fn snapshots_stay_final_for_an_hour_unless_a_member_joins() {
         at(NOW + 2)
     ));
 }
+
+#[test]
+fn the_newest_snapshot_is_complete_had_quorum_and_is_not_from_the_future() {
+    let snapshots = [aged(-16), uploading(1, 0), without_quorum(2), aged(3)];
+    let found = newest(&snapshots, at(NOW)).map(|snapshot| &snapshot.stem);
+    assert_eq!(found, Some(&aged(3).stem));
+}
