@@ -38,6 +38,7 @@ impl Machine {
             verdict,
         ) {
             (None, None) => self.give_up_if_no_target_can_work(),
+            (None, Some(verdict)) if verdict != Verdict::Ready && self.may_get_more_time() => false,
             (None, Some(verdict)) => self.announce(verdict),
             (Some(old), Some(new)) if status_of(old) == status_of(new) => self.deliver(new),
             (Some(old), None) if !self.wait.decision.contradicts(old) => self.await_fresh_polls(),
@@ -61,6 +62,16 @@ impl Machine {
                 true
             }
         }
+    }
+
+    /// Whether the default deadline has passed before the stack was first read, as it can after a
+    /// crash or a reload. The stack may wait longer.
+    fn may_get_more_time(&self) -> bool {
+        self.followed_target().is_some()
+            && self.phase == Phase::Waiting
+            && self.stack.known.is_none()
+            && !self.stack.request.is_answered_since(Duration::ZERO)
+            && self.now >= self.deadline()
     }
 
     /// Logs a new verdict and stores it in `current`.

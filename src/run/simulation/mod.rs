@@ -9,6 +9,7 @@ mod aws;
 mod history;
 mod plan;
 mod promises;
+mod regressions;
 mod store;
 mod world;
 

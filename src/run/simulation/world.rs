@@ -215,6 +215,10 @@ impl World<'_> {
             }
             let event = self.next_event();
             if self.now >= killed_at {
+                // The process has not heard this answer, so it counts as still on its way.
+                if matches!(event, Event::QuorumAnswered(_)) {
+                    self.schedule(0, Due::Event(event));
+                }
                 return Ok(None);
             }
             self.record_script_failure();
