@@ -282,6 +282,14 @@ impl Cluster {
         member
     }
 
+    /// Registers and starts a learner, and waits until it answers.
+    pub fn add_learner(&mut self) -> usize {
+        let learner = self.register("--learner");
+        self.launch(learner, "");
+        self.ctl(learner, "endpoint status");
+        learner
+    }
+
     pub fn kill(&mut self, member: usize) {
         self.members[member].process = None;
     }

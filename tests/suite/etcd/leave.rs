@@ -269,21 +269,14 @@ fn an_abandoned_instance_that_is_retained_frees_its_grant_and_answers_the_next_h
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_learner_that_is_promoted_after_its_notice_leaves_as_a_voter() {
     let mut cluster = Cluster::start(3);
-    let learner = cluster.register("--learner");
-    cluster.launch(learner, "");
-    cluster.ctl(learner, "endpoint status");
+    let learner = cluster.add_learner();
     let group = Instances::of(cluster);
     let mut leaver = terminate(&group, learner, REMOVE);
     leaver.wait_for_log("a promotion may still be under way");
     assert_eq!((group.gone(), group.lock_value(0)), (vec![], String::new()));
 
-    let (cluster, etcdctl) = (&group.cluster, group.cluster.program("etcdctl"));
-    let promote = format!(
-        "--endpoints {} member promote {}",
-        cluster.url(0),
-        cluster.id(0, learner)
-    );
-    eventually("member promote", || etcdctl.run(&promote).code == 0);
+    let promote = format!("member promote {}", group.cluster.id(0, learner));
+    group.cluster.ctl(0, &promote);
     leaver.wait().exits(0).says("has been removed");
     assert_eq!(members(&group, 0), 3);
 }

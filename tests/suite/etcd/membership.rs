@@ -48,9 +48,7 @@ fn an_old_member_that_is_still_registered_is_no_spare_alive_or_dead() {
 #[ignore = "needs root and etcd: run `make test`"]
 fn since_3_4_a_learner_is_no_voter_until_it_is_promoted() {
     let mut cluster = Cluster::start(3);
-    let learner = cluster.register("--learner");
-    cluster.launch(learner, "");
-    cluster.ctl(learner, "endpoint status");
+    let learner = cluster.add_learner();
     let on_learner = |flags: &str| {
         cluster.members[learner]
             .host
