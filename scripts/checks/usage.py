@@ -15,7 +15,7 @@ import yaml  # type: ignore[import-untyped, unused-ignore]
 PROGRAMS = ("cfn-ready", "cfn-signal")
 NATIVE = ("run", "check", "gate", "doctor", "config")
 # Commands whose flags `config` does not take.
-OWN_FLAGS = ("explain", "lock", "unlock", "leave", "join", "snapshot")
+OWN_FLAGS = ("explain", "lock", "unlock", "leave", "join", "snapshot", "recover")
 COMMANDS = (*NATIVE, *OWN_FLAGS, "signal", "signal-resource")
 # Words that may stand before a command, and commands that take a shell line as one word.
 PREFIXES = {"!", "{", "if", "elif", "then", "else", "while", "until", "do"}

@@ -8,6 +8,7 @@ use aws::store::Store;
 use base::wait::{Decision, Ending, Step};
 use base::{CheckReport, Evidence, Format, Report, Verdict};
 use checks::unit::{Systemd, quote_journal};
+use etcd::recover::explain_lost_quorum;
 use etcd::snapshot::StoreStatus;
 use host::watchers::Clock;
 
@@ -58,7 +59,7 @@ pub async fn main(command_line: &CommandLine) -> u8 {
     if cut_short.is_none() {
         quote_journal(&mut checks).await;
         if command_line.verb == Verb::Check {
-            (interrupt.or(add_snapshot_age(&plan, aws, &mut checks))).await;
+            (interrupt.or(add_store_and_instances(&plan, aws, &mut checks))).await;
         }
     }
     let warnings = loaded
@@ -76,14 +77,18 @@ pub async fn main(command_line: &CommandLine) -> u8 {
     exit::with_report(command_line, &report, exit::code_of(&report))
 }
 
-/// The store is read after the wait, so that it can neither delay a poll nor change the verdict.
-async fn add_snapshot_age(plan: &Plan, aws: Rc<Aws>, checks: &mut [CheckReport]) {
+/// The store and EC2 are read after the wait, so that they can neither delay a poll nor change the verdict.
+async fn add_store_and_instances(plan: &Plan, aws: Rc<Aws>, checks: &mut [CheckReport]) {
     let is_etcd = |check: &&mut CheckReport| {
         let mut specs = plan.checks.iter();
         check.finding.evidence != Evidence::Absent
             && specs.any(|spec| spec.name == check.name && matches!(spec.spec, CheckKind::Etcd(_)))
     };
-    if let Some((url, check)) = plan.store.as_ref().zip(checks.iter_mut().find(is_etcd)) {
+    let Some(check) = checks.iter_mut().find(is_etcd) else {
+        return;
+    };
+    explain_lost_quorum(&mut check.finding, &aws, plan.store.as_ref()).await;
+    if let Some(url) = &plan.store {
         let status = StoreStatus::read(&Store::new(url, aws)).await;
         status.annotate(&mut check.finding);
     }

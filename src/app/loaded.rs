@@ -178,9 +178,13 @@ impl Loaded {
 
 /// The AWS client for a plan's region and id.
 pub fn aws_for(plan: &Plan) -> Aws {
-    Aws::new(AwsSettings {
+    Aws::new(aws_settings(plan))
+}
+
+pub fn aws_settings(plan: &Plan) -> AwsSettings {
+    AwsSettings {
         region: plan.region.clone(),
         id: plan.id.clone(),
         ..AwsSettings::from_environment()
-    })
+    }
 }

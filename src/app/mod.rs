@@ -16,6 +16,7 @@ mod lock;
 mod log;
 mod panic;
 mod progress;
+mod recover;
 mod run;
 mod signal_resource;
 mod snapshot;
@@ -88,6 +89,7 @@ fn carry_out(invocation: &Invocation) -> u8 {
             Verb::Lock | Verb::Unlock => (lock::main(request).boxed_local(), LONG_DRAIN),
             Verb::Leave => (leave::main(request).boxed_local(), SHORT_DRAIN),
             Verb::Join => (join::main(request).boxed_local(), SHORT_DRAIN),
+            Verb::Recover => (recover::main(request).boxed_local(), LONG_DRAIN),
             Verb::Snapshot => (snapshot::main(request).boxed_local(), LONG_DRAIN),
             Verb::Doctor => (doctor::main(request).boxed_local(), LONG_DRAIN),
             Verb::Config => (config::main(request).boxed_local(), LONG_DRAIN),

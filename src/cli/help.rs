@@ -179,11 +179,14 @@ pub(super) const JOIN: Help = Help {
     description: "\
 It finds the other members in the group, and writes the ETCD_* variables with
 which etcd starts. It creates a cluster only while the group is new, and it never
-deletes data. cfn-ready-join.service runs it before etcd.service.",
+deletes data. With a store, it also restores a cluster that is proved to be lost.
+cfn-ready-join.service runs it before etcd.service.",
     examples: "
   # Show what it would do, and change nothing.
   cfn-ready join --etcd http://127.0.0.1:2379 --etcd-size 3 --dry-run \\
-    --env-file /run/cfn-ready/etcd.env --data-dir /var/lib/etcd/default",
+    --env-file /run/cfn-ready/etcd.env --data-dir /var/lib/etcd/default
+  # Start over as a new member, where this one's data is damaged.
+  cfn-ready join --reset",
     answers: &["this instance is a voting member", "it did not become one"],
     sends: false,
 };
@@ -205,6 +208,24 @@ cfn-ready-snapshot.timer runs it with --if-older-than 5m.",
     answers: &[
         "it was saved, listed or verified, or none was due",
         "it was not saved, or there is no good one to verify",
+    ],
+    sends: false,
+};
+
+pub(super) const RECOVER: Help = Help {
+    name: "recover",
+    summary: "Show how a cluster that has lost quorum comes back, and order that",
+    description: "\
+It reads the store and AWS, and shows each member's instance, the snapshot that it
+would use and what would be lost. It offers a restore only with proof that the old
+cluster can never have quorum again. With --confirm it writes the order, and `join`
+on the group's instances carries it out. It runs on any host with credentials.",
+    examples: "
+  # See the plan, which ends with the command that confirms it.
+  cfn-ready recover --store s3://backups/etcd",
+    answers: &[
+        "the cluster has quorum, or the restore is ordered",
+        "it has no quorum, or the token was refused",
     ],
     sends: false,
 };

@@ -24,6 +24,7 @@ pub enum Verb {
     Leave,
     Join,
     Snapshot,
+    Recover,
     Doctor,
     Config,
 }
@@ -44,6 +45,7 @@ impl Verb {
             Verb::Leave => Purpose::Leave,
             Verb::Join => Purpose::Join,
             Verb::Snapshot => Purpose::Snapshot,
+            Verb::Recover => Purpose::Recover,
             Verb::Run | Verb::Doctor | Verb::Config => Purpose::Run,
         }
     }
@@ -73,7 +75,7 @@ const FORMATS: [(&str, Format); 4] = [
     ("prometheus", Format::Prometheus),
 ];
 
-const VERBS: [(Verb, &Help); 10] = [
+const VERBS: [(Verb, &Help); 11] = [
     (Verb::Run, &help::RUN),
     (Verb::Check, &help::CHECK),
     (Verb::Gate, &help::GATE),
@@ -82,6 +84,7 @@ const VERBS: [(Verb, &Help); 10] = [
     (Verb::Leave, &help::LEAVE),
     (Verb::Join, &help::JOIN),
     (Verb::Snapshot, &help::SNAPSHOT),
+    (Verb::Recover, &help::RECOVER),
     (Verb::Doctor, &help::DOCTOR),
     (Verb::Config, &help::CONFIG),
 ];

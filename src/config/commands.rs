@@ -7,6 +7,7 @@ use etcd::Level;
 
 use super::join::Join;
 use super::key::{FlagGroup, key};
+use super::recover::Recover;
 use super::roll::{Leave, Lock, Unlock};
 use super::snapshot::Snapshot;
 use super::table::{Field, Table, table};
@@ -24,6 +25,7 @@ pub enum Purpose {
     Leave,
     Join,
     Snapshot,
+    Recover,
 }
 
 impl Purpose {
@@ -73,7 +75,16 @@ impl Purpose {
                 Aws,
                 FlagGroup::State,
             ],
-            Purpose::Join => &[FlagGroup::Join, Etcd, Waiting, Aws, FlagGroup::State],
+            Purpose::Join => &[
+                FlagGroup::Join,
+                FlagGroup::Recover,
+                Etcd,
+                Store,
+                Waiting,
+                Aws,
+                FlagGroup::State,
+            ],
+            Purpose::Recover => &[FlagGroup::Recover, Store, Etcd, Aws],
             Purpose::Snapshot => &[
                 FlagGroup::Snapshot,
                 Store,
@@ -131,6 +142,7 @@ pub struct Commands {
     pub leave: Leave,
     pub join: Join,
     pub snapshot: Snapshot,
+    pub recover: Recover,
 }
 
 impl Commands {
@@ -144,6 +156,7 @@ impl Commands {
             &self.leave,
             &self.join,
             &self.snapshot,
+            &self.recover,
         ]
     }
 
@@ -157,6 +170,7 @@ impl Commands {
             &mut self.leave,
             &mut self.join,
             &mut self.snapshot,
+            &mut self.recover,
         ]
     }
 
@@ -170,7 +184,13 @@ impl Commands {
             Purpose::Leave => &self.leave,
             Purpose::Join => &self.join,
             Purpose::Snapshot => &self.snapshot,
+            Purpose::Recover => &self.recover,
         }
+    }
+
+    /// The restore tool of `[join]`, which also serves `leave`, or else that of `[snapshot]`.
+    pub fn restore_tool(&self) -> Option<String> {
+        (self.join.restore_tool.get()).or(self.snapshot.restore_tool.get())
     }
 
     pub fn timing(&self, purpose: Purpose) -> Timing {
@@ -192,7 +212,7 @@ impl Commands {
             Purpose::Unlock => (&unlock.timeout, &unlock.stable_for, None),
             Purpose::Leave => (&leave.timeout, &leave.stable_for, None),
             // `snapshot` has no deadline. It runs for as long as it makes progress.
-            Purpose::Join | Purpose::Snapshot => {
+            Purpose::Join | Purpose::Snapshot | Purpose::Recover => {
                 let timeout = join.timeout.get().filter(|_| purpose == Purpose::Join);
                 return Timing {
                     timeout: timeout.unwrap_or_default(),
@@ -210,8 +230,10 @@ impl Commands {
 
     pub fn etcd_require(&self, purpose: Purpose) -> &Field<Level> {
         match purpose {
-            // `join` and `snapshot` ask for no level. It is `run` that judges the member.
-            Purpose::Run | Purpose::Join | Purpose::Snapshot => &self.run.etcd_require,
+            // `join`, `snapshot` and `recover` ask for no level. It is `run` that judges the member.
+            Purpose::Run | Purpose::Join | Purpose::Snapshot | Purpose::Recover => {
+                &self.run.etcd_require
+            }
             Purpose::Check => &self.check.etcd_require,
             Purpose::Gate => &self.gate.etcd_require,
             Purpose::Lock => &self.lock.etcd_require,

@@ -54,7 +54,7 @@ pub fn named_cluster(
     let discover = &settings.top.discover;
     match discover.source() {
         Some(source) if discover.is_on() && !settings.etcd.endpoints.is_set() => match purpose {
-            _ if purpose.may_discover() => Ok(None),
+            _ if purpose.may_discover() || purpose == Purpose::Recover => Ok(None),
             _ => Err(source.error(
                 "`discover` serves only run, check, gate and snapshot; give this command --etcd, or on a \
                  host without an etcd member, replace `discover` with [kube-node]",

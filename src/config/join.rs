@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use etcd::{JoinSpec, LockSpec};
+use aws::store::StoreUrl;
+use etcd::{JoinSpec, LockSpec, RecoveryPolicy};
 use url::Url;
 
 use super::key::{FlagGroup, key, path, switch};
@@ -31,6 +32,46 @@ table! {
         );
         dry_run: bool = switch("dry-run")
             .flag(FlagGroup::Join, "--dry-run", "Show what would be done, and change nothing");
+        // In a file, it would move the data aside at every boot.
+        reset: bool = switch("reset").not_in_files().flag(
+            FlagGroup::Join,
+            "--reset",
+            "Remove this member if the gate allows it, move its data aside, and join anew",
+        );
+        etcd_unit: String = key("etcd-unit", values::text).default("etcd.service").flag(
+            FlagGroup::Join,
+            "--etcd-unit UNIT",
+            "The unit to stop while the data is moved aside",
+        );
+        watch: bool = switch("watch").flag(
+            FlagGroup::Recover,
+            "--watch",
+            "With a store: keep running, save the data if quorum is lost, and join the restored cluster",
+        );
+        recover: RecoveryPolicy = key("recover", policy).default("planned").flag(
+            FlagGroup::Recover,
+            "--recover planned|always|never",
+            "When to restore a lost cluster without an order",
+        );
+        restore_from: (StoreUrl, String) = key("restore-from", StoreUrl::parse_object).flag(
+            FlagGroup::Recover,
+            "--restore-from FILE|URL",
+            "Begin a new cluster with this snapshot, and not empty",
+        );
+        restore_tool: String = key("restore-tool", values::text).flag(
+            FlagGroup::Recover,
+            "--restore-tool PROGRAM",
+            "The program that restores [etcdutl, then etcdctl]",
+        );
+    }
+}
+
+fn policy(text: &str) -> Result<RecoveryPolicy, String> {
+    match text {
+        "planned" => Ok(RecoveryPolicy::Planned),
+        "always" => Ok(RecoveryPolicy::Always),
+        "never" => Ok(RecoveryPolicy::Never),
+        _ => Err(values::is_not(text, "planned, always or never")),
     }
 }
 
@@ -47,7 +88,12 @@ fn peer_url(text: &str) -> Result<Url, String> {
 }
 
 impl Join {
-    pub fn spec(&self, lock: Option<&LockSpec>) -> Result<JoinSpec, ConfigError> {
+    pub fn spec(
+        &self,
+        lock: Option<&LockSpec>,
+        store: Option<StoreUrl>,
+        restore_tool: Option<String>,
+    ) -> Result<JoinSpec, ConfigError> {
         let needs = |flag: &str, key: &str, table: &str| {
             Source::Default.error(format!("join needs {flag}, or `{key}` in [{table}]"))
         };
@@ -75,7 +121,22 @@ impl Join {
             found: self.found.is_on(),
             dry_run: self.dry_run.is_on(),
             is_supervised: host::notify::is_supervised(),
+            recover: self.recover.get().unwrap_or(RecoveryPolicy::Planned),
+            restore_from: self.restore_from.get(),
+            restore_tool,
+            // The shipped unit gives the flag whether or not there is a store. A reset is one act.
+            watch: self.watch.is_on() && store.is_some() && !self.reset.is_on(),
+            reset: self.reset.is_on(),
+            etcd_unit: self.etcd_unit.get().unwrap_or_default(),
+            store,
         };
+        if spec.store.is_none()
+            && (spec.restore_from.is_some() || spec.recover == RecoveryPolicy::Always)
+        {
+            let cause =
+                "--restore-from and `--recover always` need --store, or `store` above all tables";
+            return Err(Source::Default.error(cause));
+        }
         if spec
             .data_dir
             .to_str()

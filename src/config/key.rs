@@ -27,6 +27,7 @@ pub enum FlagGroup {
     Leave,
     Join,
     Snapshot,
+    Recover,
     Store,
 }
 
@@ -47,6 +48,7 @@ impl FlagGroup {
             FlagGroup::Leave => "Leaving",
             FlagGroup::Join => "Joining",
             FlagGroup::Snapshot => "Snapshots",
+            FlagGroup::Recover => "Recovery",
             FlagGroup::Store => "The store",
         }
     }

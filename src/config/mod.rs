@@ -20,6 +20,7 @@ mod kube_node;
 mod listing;
 mod merge;
 mod plan;
+mod recover;
 mod roll;
 mod settings;
 mod signal;

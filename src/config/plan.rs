@@ -3,6 +3,7 @@
 use aws::signal::{DeliverySpec, TargetSpec};
 use aws::store::StoreUrl;
 use base::Timing;
+use etcd::recover::RecoverRequest;
 use etcd::{JoinSpec, LeaveSpec, LockSpec};
 
 use super::commands::Purpose;
@@ -36,6 +37,8 @@ pub struct Plan {
     pub store: Option<StoreUrl>,
     /// `None`, unless the purpose is `Snapshot`.
     pub snapshot: Option<SnapshotTask>,
+    /// `None`, unless the purpose is `Recover`.
+    pub recover: Option<RecoverRequest>,
 }
 
 impl Plan {
@@ -51,13 +54,22 @@ impl Plan {
         if purpose == Purpose::Check {
             plan.unasked = discover::unasked(settings, &plan.checks);
         }
-        plan.join = match settings.commands.join.spec(plan.lock.as_ref()) {
+        let tool = settings.commands.restore_tool();
+        plan.join = match (settings.commands.join).spec(
+            plan.lock.as_ref(),
+            plan.store.clone(),
+            tool.clone(),
+        ) {
             Err(error) if purpose == Purpose::Join => return Err(error),
             join => join.ok(),
         };
         if purpose == Purpose::Snapshot {
             let etcd = checks::etcd_cluster(settings, &settings.etcd, purpose)?;
-            plan.snapshot = Some((settings.commands.snapshot).task(plan.store.as_ref(), etcd)?);
+            plan.snapshot =
+                Some((settings.commands.snapshot).task(plan.store.as_ref(), etcd, tool)?);
+        } else if purpose == Purpose::Recover {
+            let etcd = plan.lock.as_ref().map(|lock| lock.etcd.clone());
+            plan.recover = Some((settings.commands.recover).request(plan.store.as_ref(), etcd)?);
         } else if let Some(flag) = settings
             .top
             .store
@@ -154,7 +166,13 @@ impl Plan {
         }
         let timing = commands.timing(Purpose::Leave);
         match (commands.leave).spec(self.lock.clone(), self.store.clone(), timing, state_dir) {
-            Ok(leave) => self.leave = Some(leave),
+            Ok(leave) => {
+                let restore_tool = commands.restore_tool();
+                self.leave = Some(LeaveSpec {
+                    restore_tool,
+                    ..leave
+                })
+            }
             Err(error) if purpose == Purpose::Leave => return Err(error),
             Err(error) => self.leave_fault = is_in_a_file(&commands.leave).then_some(error),
         }
@@ -176,6 +194,7 @@ impl Plan {
             join: None,
             store: settings.top.store.get(),
             snapshot: None,
+            recover: None,
         }
     }
 }

@@ -164,6 +164,7 @@ impl Leave {
             drain_limit: self.drain_timeout.get().unwrap_or_default(),
             on_return: self.on_return.get().unwrap_or_default(),
             waits_for_next_hook: self.wait_for_next_hook.is_on(),
+            restore_tool: None,
             on_timeout: self.on_timeout.get().unwrap_or(HookResult::Abandon),
             timing,
             state_dir,

@@ -52,6 +52,7 @@ impl Snapshot {
         &self,
         store: Option<&StoreUrl>,
         etcd: Option<EtcdSpec>,
+        tool_of_join: Option<String>,
     ) -> Result<SnapshotTask, ConfigError> {
         let error = |cause: &str| Err(Source::Default.error(cause));
         let has_age_flag = self.if_older_than.source().is_some_and(Source::is_flag);
@@ -63,7 +64,7 @@ impl Snapshot {
             _ if store.is_none() => error("snapshot needs --store, or `store` above all tables"),
             _ if self.list.is_on() => Ok(SnapshotTask::List),
             _ if self.verify.is_on() => Ok(SnapshotTask::Verify {
-                tool: self.restore_tool.get(),
+                tool: self.restore_tool.get().or(tool_of_join),
             }),
             Some(etcd) => Ok(SnapshotTask::Save {
                 etcd: Box::new(etcd),

@@ -22,6 +22,7 @@ pub use policy::Policy;
 use aws::Aws;
 use aws::store::Store;
 use base::Diagnosis;
+use etcd::recover::examine_restore;
 use etcd::snapshot::examine_store;
 
 use crate::check::CheckKind;
@@ -45,6 +46,9 @@ pub(crate) async fn examine(plan: &Plan, aws: Aws) -> (Vec<Diagnosis>, Option<Po
                 _ => None,
             });
             diagnoses.push(examine_store(&store, etcd, plan.leave.is_some()).await);
+        }
+        if let Some(spec) = &plan.join {
+            diagnoses.extend(examine_restore(spec, context.aws.clone()).await);
         }
         diagnoses
     };

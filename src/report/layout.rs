@@ -81,6 +81,38 @@ impl Page {
         }
     }
 
+    /// Writes nothing if there are no rows.
+    pub(super) fn table<const N: usize>(
+        &mut self,
+        indent: usize,
+        headings: [&str; N],
+        rows: impl Iterator<Item = [String; N]>,
+    ) {
+        let rows: Vec<_> = [headings.map(String::from)]
+            .into_iter()
+            .chain(rows)
+            .collect();
+        let mut widths = [0; N];
+        for (index, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
+            if let Some(width) = widths.get_mut(index) {
+                *width = width_of(cell).max(*width);
+            }
+        }
+        for (number, row) in rows.iter().enumerate().filter(|_| rows.len() > 1) {
+            let tone = if number == 0 {
+                Tone::Quiet
+            } else {
+                Tone::Plain
+            };
+            let mut column = indent;
+            for (cell, width) in row.iter().zip(widths) {
+                self.put(column, tone, cell);
+                column += width + 2;
+            }
+            self.end();
+        }
+    }
+
     pub(crate) fn finish(self) -> String {
         self.text
     }

@@ -8,6 +8,7 @@ mod live;
 mod members;
 mod nagios;
 mod prometheus;
+mod recovery;
 mod snapshots;
 mod text;
 
@@ -19,6 +20,7 @@ pub(crate) use json::render_with;
 pub(crate) use layout::Style;
 pub(crate) use live::live_view;
 pub(crate) use nagios::{NAGIOS_UNKNOWN, nagios_code};
+pub(crate) use recovery::{recovery_as_json, recovery_as_text};
 pub(crate) use snapshots::{snapshots_as_json, snapshots_as_text};
 pub(crate) use text::Headline;
 

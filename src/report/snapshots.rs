@@ -6,7 +6,7 @@ use base::{Report, State};
 use etcd::snapshot::StoredSnapshot;
 use serde_json::{Value, json};
 
-use super::layout::{Page, Style, Tone, width_of};
+use super::layout::{Page, Style, Tone};
 use super::text::INDENT;
 
 const HEADINGS: [&str; 6] = ["TIME", "REVISION", "SIZE", "REASON", "MEMBER", "NAME"];
@@ -27,9 +27,7 @@ pub(crate) fn snapshots_as_text(
         page.put(0, finding.state.into(), word)
             .flow(INDENT, Tone::Plain, &finding.reason);
     }
-    if !listed.is_empty() {
-        write_table(&mut page, listed);
-    }
+    write_table(&mut page, listed);
     for warning in &report.warnings {
         page.put(0, Tone::Caution, "warning")
             .flow(INDENT, Tone::Plain, warning);
@@ -54,27 +52,7 @@ fn write_table(page: &mut Page, snapshots: &[StoredSnapshot]) {
             snapshot.name(),
         ]
     };
-    let mut rows = vec![HEADINGS.map(String::from)];
-    rows.extend(snapshots.iter().map(row));
-    let mut widths = [0; HEADINGS.len()];
-    for (index, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-        if let Some(width) = widths.get_mut(index) {
-            *width = width_of(cell).max(*width);
-        }
-    }
-    for (number, row) in rows.iter().enumerate() {
-        let tone = if number == 0 {
-            Tone::Quiet
-        } else {
-            Tone::Plain
-        };
-        let mut column = 0;
-        for (cell, width) in row.iter().zip(widths) {
-            page.put(column, tone, cell);
-            column += width + 2;
-        }
-        page.end();
-    }
+    page.table(0, HEADINGS, snapshots.iter().map(row));
 }
 
 /// The field `snapshots`.

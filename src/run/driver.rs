@@ -6,6 +6,7 @@ use std::time::Duration;
 use aws::signal::{Target, failure_tag};
 use base::CheckReport;
 use checks::cloud_init::CloudInitProbe;
+use etcd::join::status::keep_unsaved_data;
 use etcd::{EtcdSpec, ask_about_quorum, settings_after_reload};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -240,10 +241,10 @@ impl Driver {
             Action::UnlockState => store.unlock(),
             Action::AskQuorum { last_answer } => {
                 let (spec, is_broken) = (self.etcd.clone(), self.in_use.run_plan.is_broken);
+                let join = self.in_use.plan.join.clone();
                 self.spawn(async move {
-                    Event::QuorumAnswered(
-                        ask_about_quorum(spec.as_ref(), last_answer.as_ref(), is_broken).await,
-                    )
+                    let answer = ask_about_quorum(spec.as_ref(), last_answer.as_ref(), is_broken);
+                    Event::QuorumAnswered(keep_unsaved_data(answer.await, join.as_ref()).await)
                 });
             }
             Action::WriteTag { reason } => {

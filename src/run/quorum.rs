@@ -16,9 +16,9 @@ pub(super) struct QuorumGuard {
     stored: Option<(Option<String>, MemberAnswer)>,
     /// The newest evidence of any kind.
     latest: Option<QuorumAnswer>,
-    /// The reason from the last `AskQuorum`, if its answer was `OtherMayStop`. The checks' own
+    /// The reason from the last `AskQuorum`, if its answer was `MustStay`. The checks' own
     /// polls say nothing about the lock, and do not change this field.
-    other_may_stop: Option<String>,
+    must_stay: Option<String>,
 }
 
 impl QuorumGuard {
@@ -31,8 +31,8 @@ impl QuorumGuard {
     /// Records the answer to `Action::AskQuorum`.
     pub fn take_answer(&mut self, answer: QuorumAnswer) {
         self.request.answer(None);
-        self.other_may_stop = match &answer {
-            QuorumAnswer::OtherMayStop(reason) => Some(reason.clone()),
+        self.must_stay = match &answer {
+            QuorumAnswer::MustStay(reason) => Some(reason.clone()),
             _ => None,
         };
         self.observe(answer);
@@ -86,7 +86,7 @@ impl QuorumGuard {
             Some(format!("at this member's last answer {needed}"))
         };
         match &self.latest {
-            _ if self.other_may_stop.is_some() => self.other_may_stop.clone(),
+            _ if self.must_stay.is_some() => self.must_stay.clone(),
             Some(
                 QuorumAnswer::Own(MemberAnswer { needed, .. }) | QuorumAnswer::Cluster { needed },
             ) => needed.clone(),
@@ -95,7 +95,7 @@ impl QuorumGuard {
                     "an etcd member runs on this host, and quorum may need it: {cause}"
                 ))
             }),
-            Some(QuorumAnswer::NoMember | QuorumAnswer::OtherMayStop(_)) | None => remembered(),
+            Some(QuorumAnswer::NoMember | QuorumAnswer::MustStay(_)) | None => remembered(),
         }
     }
 }

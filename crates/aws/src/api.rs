@@ -152,6 +152,17 @@ impl Api {
         Ok(url)
     }
 
+    /// The account that the credentials belong to. IAM cannot deny this call.
+    pub async fn caller_account(&self) -> Result<String, AwsError> {
+        #[derive(serde::Deserialize)]
+        #[serde(rename_all = "PascalCase")]
+        struct Caller {
+            account: String,
+        }
+        let caller: Caller = self.call(Service::STS, "GetCallerIdentity", &[]).await?;
+        Ok(caller.account)
+    }
+
     /// Makes one signed Query call, and deserializes its result.
     pub(super) async fn call<T: DeserializeOwned>(
         &self,

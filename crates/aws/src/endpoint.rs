@@ -29,6 +29,7 @@ impl Service {
         "2015-12-01",
         "AWS_ENDPOINT_URL_ELASTIC_LOAD_BALANCING_V2",
     );
+    pub const STS: Service = Service::new("sts", "2011-06-15", "AWS_ENDPOINT_URL_STS");
     const S3: Service = Service::new("s3", "2006-03-01", "AWS_ENDPOINT_URL_S3");
 
     const fn new(name: &'static str, version: &'static str, variable: &'static str) -> Self {
@@ -58,7 +59,7 @@ impl Service {
         parse_endpoint("the region's endpoint", &standard.map_err(AwsError::Setup)?)
     }
 
-    /// The public endpoint. Our four services follow the pattern of CloudFormation in every
+    /// The public endpoint. Our services follow the pattern of CloudFormation in every
     /// partition, so its resolver serves them all.
     pub async fn standard_endpoint(
         self,

@@ -28,6 +28,11 @@ impl Ec2Instance {
         self.instance_state.name == "terminated"
     }
 
+    /// Such as `running` or `stopped`.
+    pub fn state(&self) -> &str {
+        &self.instance_state.name
+    }
+
     /// Its private address, as the host of a URL.
     pub fn host(&self) -> Option<String> {
         let ipv4 = self.private_ip_address.parse().map(url::Host::<&str>::Ipv4);

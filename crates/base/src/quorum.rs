@@ -19,8 +19,9 @@ pub struct MemberAnswer {
 /// What was learnt by asking etcd whether it can do without this member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum QuorumAnswer {
-    /// Quorum could do without this member, but not also without the holder of the lock. Holds the reason.
-    OtherMayStop(String),
+    /// Quorum could do without this member, but not also without the holder of the lock; or the data
+    /// on this host may be the last copy. Holds the reason.
+    MustStay(String),
     /// This member answered.
     Own(MemberAnswer),
     /// This member did not answer, or is a learner, so the answer comes from the cluster. `needed`

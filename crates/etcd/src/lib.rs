@@ -3,8 +3,8 @@
 //! - [`client`] makes calls, and decides nothing.
 //! - `spec` holds the settings, `view` what one poll found, and `records` what the store holds.
 //! - `rules` holds every safety rule, as a pure function of those.
-//! - `observe` is the only code that reads members, the lock and their instances.
-//! - `check`, [`snapshot`], [`lock`], [`join`] and [`leave`] are the commands.
+//! - `observe` is the only code that reads members, the lock and their instances. `data` reads etcd's files.
+//! - `check`, [`snapshot`], [`recover`], [`lock`], [`join`] and [`leave`] are the commands.
 //!
 //! The last three are state machines with one method, `next`, which takes an event and the time and
 //! returns actions. A driver performs the actions in order, and answers the last with the next event.
@@ -25,11 +25,13 @@
 
 mod check;
 pub mod client;
+mod data;
 pub mod join;
 pub mod leave;
 pub mod lock;
 mod observe;
 mod records;
+pub mod recover;
 mod rules;
 #[cfg(test)]
 mod simulation;
@@ -41,4 +43,6 @@ pub use check::{DiscoveringProbe, EtcdProbe};
 pub use client::{Login, Password};
 pub use observe::{ask_about_quorum, try_join_reads};
 pub use rules::quorum::settings_after_reload;
-pub use spec::{Bootstrap, EtcdSpec, HookResult, JoinSpec, LeaveSpec, Level, LockSpec};
+pub use spec::{
+    Bootstrap, EtcdSpec, HookResult, JoinSpec, LeaveSpec, Level, LockSpec, RecoveryPolicy,
+};

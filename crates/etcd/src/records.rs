@@ -1,5 +1,7 @@
 //! What the store holds beside the snapshots themselves. docs/snapshots.md describes the layout.
 
+use std::collections::BTreeSet;
+
 use aws::history::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,8 @@ use super::client::grpc::Member;
 pub const GENERATIONS: &str = "generations";
 /// The directory of the snapshots, `NAME.db`, and of their records, `NAME.json`.
 pub const SNAPSHOTS: &str = "snapshots";
+/// Holds a directory for each generation, with its instances' reports and notices, and its orders.
+pub const RECOVERY: &str = "recovery";
 /// An empty object that turns retention off. It is written when two clusters with one id have used the store.
 pub const SHARED_MARK: &str = "generations/shared";
 
@@ -16,19 +20,76 @@ pub const SHARED_MARK: &str = "generations/shared";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Generation {
     pub generation: u64,
-    /// In hex.
-    pub cluster_id: String,
+    /// In hex. `None` if the record was written before etcd started. The first snapshot then tells.
+    pub cluster_id: Option<String>,
     pub time: Timestamp,
     /// `None` unless `join` or `leave` manages the host that wrote the record.
     pub group: Option<GroupLocation>,
+    /// The instances that create or restore the cluster. Empty if it ran before it had a store.
+    #[serde(default)]
+    pub initial_members: BTreeSet<String>,
+    /// The `--restore-from` with which the store's first generation began.
+    #[serde(default)]
+    pub began_with: Option<String>,
+    #[serde(default)]
+    pub restored: Option<Restoration>,
+}
+
+impl Generation {
+    /// The first generation of a store.
+    pub fn first(
+        cluster_id: Option<String>,
+        time: Timestamp,
+        group: Option<GroupLocation>,
+    ) -> Generation {
+        Generation {
+            generation: 1,
+            cluster_id,
+            time,
+            group,
+            initial_members: BTreeSet::new(),
+            began_with: None,
+            restored: None,
+        }
+    }
+
+    /// Whether this generation has taken the place of the cluster with this id, in hex.
+    pub fn has_replaced(&self, cluster_id: &str) -> bool {
+        (self.restored.iter()).any(|restored| restored.ended_clusters.contains(cluster_id))
+    }
+
+    /// Whether this instance may still run a member of an earlier generation.
+    pub fn has_old_instance(&self, instance: &str) -> bool {
+        (self.restored.iter()).any(|restored| restored.old_instances.contains(instance))
+    }
+}
+
+/// What a generation was restored from.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Restoration {
+    /// The snapshot's name without its extension. `None` for `--restore-from`.
+    pub snapshot: Option<String>,
+    /// Every write of this generation has a higher revision.
+    pub revision: i64,
+    /// The ids, in hex, of earlier generations whose data may still be on some instance.
+    pub ended_clusters: BTreeSet<String>,
+    /// The instances that existed when the generation before ended.
+    pub old_instances: BTreeSet<String>,
 }
 
 /// An Auto Scaling group, and where to find it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GroupLocation {
     pub name: String,
     pub region: String,
     pub account: Option<String>,
+}
+
+impl GroupLocation {
+    /// Whether both are known to be in one account and region.
+    pub fn is_beside(&self, other: &GroupLocation) -> bool {
+        self.account.is_some() && self.account == other.account && self.region == other.region
+    }
 }
 
 /// Why a snapshot was taken.
@@ -39,6 +100,7 @@ pub enum SnapshotReason {
     Manual,
     Leave,
     Final,
+    Survivor,
 }
 
 impl SnapshotReason {
@@ -49,6 +111,7 @@ impl SnapshotReason {
             SnapshotReason::Manual => "manual",
             SnapshotReason::Leave => "leave",
             SnapshotReason::Final => "final",
+            SnapshotReason::Survivor => "survivor",
         }
     }
 }
@@ -94,6 +157,7 @@ pub struct SnapshotOrigin {
 /// ends can be found. The snapshot exists once its file does too.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotRecord {
+    /// 0 for data that was found on an instance and belongs to no generation of this store.
     pub generation: u64,
     pub reason: SnapshotReason,
     #[serde(flatten)]
@@ -133,6 +197,85 @@ impl StoredSnapshot {
     pub fn is_complete(&self) -> bool {
         self.bytes.is_some()
     }
+}
+
+/// What one instance held while no cluster had quorum.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct InstanceReport {
+    pub instance: String,
+    /// The instance that wrote the report: this one, or one that asked its etcd.
+    pub author: String,
+    pub time: Timestamp,
+    pub group: GroupLocation,
+    /// The possible voters that were known to be terminated before `data` was read.
+    pub terminated: BTreeSet<String>,
+    /// `None` if it held no data.
+    pub data: Option<SurvivorData>,
+    /// `None` unless its `join` would restore a snapshot.
+    pub restorer: Option<RestoreAbility>,
+    /// The snapshots that it has found to be damaged, by their names without an extension.
+    pub damaged: BTreeSet<String>,
+}
+
+/// A member's data, as a report describes it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SurvivorData {
+    /// In hex. `None` if the data is missing or unreadable.
+    pub cluster_id: Option<String>,
+    /// The member's own list. Empty if it gave none.
+    pub members: Vec<RecordedMember>,
+    pub snapshot: SurvivorSnapshot,
+}
+
+/// Whether a survivor's data is in the store.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SurvivorSnapshot {
+    /// The member never had quorum as a voter, or its generation has ended.
+    NotNeeded,
+    Saving,
+    /// Holds the snapshot's name without its extension.
+    Saved(String),
+    /// Holds the cause.
+    Failed(String),
+}
+
+/// What an instance has for a restore.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RestoreAbility {
+    /// Why it cannot restore at all, or why its last attempt failed.
+    pub fault: Option<String>,
+    /// Its tool has `--bump-revision`.
+    pub can_raise_revision: bool,
+    /// On the file system of the data directory.
+    pub free_bytes: u64,
+}
+
+/// What a person agrees to by confirming a plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlanTerms {
+    /// The generation that ends.
+    pub generation: u64,
+    /// Of the chosen snapshot.
+    pub cluster_id: String,
+    pub revision: i64,
+    /// That of the snapshot with the most history, which need not be the chosen one.
+    pub highest_revision: i64,
+    pub voters: BTreeSet<String>,
+    /// The survivors, snapshots and records that may hold more, and cannot be used.
+    pub omitted: BTreeSet<String>,
+    /// The revision may stay as it is in the snapshot.
+    pub keeps_revision: bool,
+}
+
+/// A confirmed plan. Of a generation's orders, the last one counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    pub time: Timestamp,
+    pub token: String,
+    /// The snapshot's name without its extension.
+    pub snapshot: String,
+    pub terms: PlanTerms,
 }
 
 pub(crate) fn file_key(stem: &str) -> String {

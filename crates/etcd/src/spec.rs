@@ -180,7 +180,30 @@ pub struct JoinSpec {
     pub dry_run: bool,
     /// systemd starts etcd as soon as `join` allows it, and not only once `join` has ended.
     pub is_supervised: bool,
+    pub store: Option<StoreUrl>,
+    pub recover: RecoveryPolicy,
+    /// The snapshot that takes the place of an empty cluster: its directory, and its name there.
+    pub restore_from: Option<(StoreUrl, String)>,
+    pub restore_tool: Option<String>,
+    /// Go on after the member has joined, to save its data if quorum is lost. Never without a store.
+    pub watch: bool,
+    /// Move this member's data aside, and join anew.
+    pub reset: bool,
+    /// The systemd unit that is stopped while the data is moved aside.
+    pub etcd_unit: String,
 }
+
+/// When `join` restores a snapshot without an order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecoveryPolicy {
+    /// After the group was emptied on purpose.
+    Planned,
+    Always,
+    Never,
+}
+
+/// The name of `join`'s record in the state directory.
+pub(super) const JOIN_RECORD: &str = "join.json";
 
 /// A URL as etcd wants it: with its port, even the scheme's default, and without a path.
 pub(super) fn member_url(like: &Url, host: &str) -> String {
@@ -195,7 +218,13 @@ fn with_port(like: &Url, host: &str, port: u16) -> String {
 impl JoinSpec {
     /// Where `join` records which instance the data belongs to.
     pub fn record_file(&self) -> PathBuf {
-        self.state_dir.join("join.json")
+        self.state_dir.join(JOIN_RECORD)
+    }
+
+    /// `--restore-from`, as the store's record and the reports name it.
+    pub fn restore_source(&self) -> Option<String> {
+        let (directory, name) = self.restore_from.as_ref()?;
+        Some(directory.join(name))
     }
 
     /// The key of an instance's answer in a [`ClusterView`](super::view::ClusterView).
@@ -257,7 +286,36 @@ impl JoinSpec {
                 Scope::Stack(None),
             ));
         }
+        if let Some((directory, name)) = &self.restore_from {
+            permissions.extend(directory.permission_to_read(name));
+        }
         permissions
+    }
+}
+
+#[cfg(test)]
+impl JoinSpec {
+    /// The settings of a member in a cluster of this size, without a store.
+    pub fn for_test(size: usize) -> JoinSpec {
+        JoinSpec {
+            endpoint: "http://127.0.0.1:2379".parse().unwrap(),
+            size,
+            env_file: "/env".into(),
+            data_dir: "/data".into(),
+            state_dir: "/state".into(),
+            lock_key: "lock".into(),
+            peer_url: None,
+            found: false,
+            dry_run: false,
+            is_supervised: true,
+            store: None,
+            recover: RecoveryPolicy::Planned,
+            restore_from: None,
+            restore_tool: None,
+            watch: false,
+            reset: false,
+            etcd_unit: "etcd.service".into(),
+        }
     }
 }
 
@@ -287,6 +345,8 @@ pub struct LeaveSpec {
     pub removes_member: bool,
     /// Where a snapshot is saved before the member goes. `None` without etcd settings too.
     pub store: Option<StoreUrl>,
+    /// It reads the revision of a database whose member serves no client.
+    pub restore_tool: Option<String>,
     /// A shell line.
     pub drain: Option<String>,
     /// For the drain, and for `on_return`.

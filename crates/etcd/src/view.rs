@@ -6,12 +6,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use aws::AwsError;
+use aws::history::Timestamp;
 use base::{Finding, Lifecycle};
 use serde::{Deserialize, Serialize};
 
 use super::client::grpc::{Alarm, Member, StatusResponse};
 use super::client::lock::HeldLock;
 use super::client::{EtcdError, MemberList};
+use super::records::{
+    Generation, GroupLocation, InstanceReport, Order, RestoreAbility, StoredSnapshot,
+};
 
 /// A commit slower than this is a fault: it is etcd's default election timeout.
 pub const SLOW_COMMIT: Duration = Duration::from_secs(1);
@@ -51,8 +55,8 @@ pub struct EndpointAnswer {
     pub failing_for: Duration,
     /// The client port, where that was tried before the read and did not accept a connection.
     pub closed_port: Option<PortState>,
-    /// The peer URLs of all members, where the read got no answer and the peer port was asked.
-    pub peer_port_members: Option<Vec<String>>,
+    /// The members, where the read got no answer and the peer port was asked.
+    pub peer_port_members: Option<MemberList>,
 }
 
 impl EndpointAnswer {
@@ -289,6 +293,65 @@ pub struct GroupStatus {
     pub local: LocalEtcd,
     /// Fetched only when no cluster has quorum.
     pub history: Option<Result<GroupHistory, AwsError>>,
+    /// What the store holds, or why it cannot be read. `None` without a store.
+    pub store: Option<Result<StoreView, String>>,
+}
+
+/// What `join` reads of the store.
+#[derive(Clone, Debug, Default)]
+pub struct StoreView {
+    /// The latest. `None` if no cluster has used the store.
+    pub generation: Option<Generation>,
+    /// Where this instance's group is, once EC2 has confirmed that.
+    pub own_group: Option<GroupLocation>,
+    /// Read only when no cluster has quorum.
+    pub recovery: Option<RecoveryView>,
+    /// The possible voters that were known to be terminated before this poll began.
+    pub terminated_before: BTreeSet<String>,
+    /// What this host has for a restore. Examined only when no cluster has quorum.
+    pub ability: RestoreAbility,
+}
+
+/// The store's records, as far as a recovery needs them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct StoreContents {
+    /// The latest.
+    pub generation: Option<Generation>,
+    /// Of all generations. Newest first, with the uploads that have not finished.
+    pub snapshots: Vec<StoredSnapshot>,
+    /// What the store holds and could not be used, and why.
+    pub warnings: Vec<String>,
+    /// These three are of the latest generation. The reports are by instance.
+    pub reports: BTreeMap<String, InstanceReport>,
+    /// The instances whose `leave` has found the group being emptied.
+    pub noticed: BTreeSet<String>,
+    /// The last order.
+    pub order: Option<Order>,
+    /// How many orders have been given.
+    pub orders: u64,
+}
+
+/// What AWS says of an instance that may be a voter.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PossibleVoter {
+    pub status: InstanceStatus,
+    /// EC2's word, such as `running` or `stopped`. `None` if EC2 does not list the instance.
+    pub state: Option<String>,
+    /// As the host of a URL.
+    pub address: Option<String>,
+    /// By the group's scaling activities.
+    pub launched: Option<Timestamp>,
+    /// It is in service in a group, or on its way there.
+    pub is_active: bool,
+}
+
+/// All that a recovery is decided from. The store was read before AWS was asked.
+#[derive(Clone, Debug)]
+pub struct RecoveryView {
+    pub store: StoreContents,
+    /// By instance id, or why they cannot be listed.
+    pub instances: Result<BTreeMap<String, PossibleVoter>, String>,
+    pub now: Timestamp,
 }
 
 impl GroupStatus {
@@ -305,7 +368,18 @@ impl GroupStatus {
             alarm: None,
             local: LocalEtcd::default(),
             history: None,
+            store: None,
         }
+    }
+
+    /// What the store holds, if there is one and it was read.
+    pub fn known_store(&self) -> Option<&StoreView> {
+        self.store.as_ref()?.as_ref().ok()
+    }
+
+    /// The store's latest generation, if that is known.
+    pub fn generation(&self) -> Option<&Generation> {
+        self.known_store()?.generation.as_ref()
     }
 
     /// This instance, if AWS lists it in the group.
@@ -344,6 +418,12 @@ impl JoinRecord {
     pub fn has_environment(&self) -> bool {
         !self.environment.is_empty()
     }
+
+    /// Whether the member is an initial member that has not been seen to have quorum.
+    pub fn is_creating(&self) -> bool {
+        self.environment
+            .contains("ETCD_INITIAL_CLUSTER_STATE=new\n")
+    }
 }
 
 /// What `join` finds on this host's disk.
@@ -358,6 +438,12 @@ pub struct DiskState {
     pub owner: Option<Member>,
     /// That member's id, which is quick to read.
     pub member_id: Option<u64>,
+    /// The id of its cluster, in hex.
+    pub cluster_id: Option<String>,
+    /// Changes whenever the database is written.
+    pub database_version: Option<i64>,
+    /// The generation that has been restored beside the data, and waits to be put in its place.
+    pub restored: Option<Generation>,
     /// A file of the data that etcd cannot read.
     pub damaged_file: Option<PathBuf>,
     /// A mount point above the data directory that is configured, and not mounted.

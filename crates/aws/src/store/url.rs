@@ -67,6 +67,22 @@ impl StoreUrl {
         }
     }
 
+    /// Reads the URL or the absolute path of one object, as its directory and its name.
+    pub fn parse_object(text: &str) -> Result<(StoreUrl, String), String> {
+        let wrong = || "it must be s3://BUCKET/KEY or the absolute path of a file".to_owned();
+        let whole = StoreUrl::parse(text).map_err(|_| wrong())?.to_string();
+        let (directory, name) = whole.rsplit_once('/').ok_or_else(wrong)?;
+        let directory = StoreUrl::parse(&format!("{directory}/")).ok();
+        let directory = directory.filter(|_| !text.ends_with('/'));
+        Ok((directory.ok_or_else(wrong)?, name.into()))
+    }
+
+    /// The IAM action that it takes to read one object here.
+    pub fn permission_to_read(&self, key: &str) -> Option<Permission> {
+        let object = self.join(key).strip_prefix("s3://")?.into();
+        Some(Permission::new(&["s3:GetObject"], Scope::S3(object)))
+    }
+
     /// The IAM actions that it takes to save snapshots here.
     pub fn permissions(&self) -> Vec<Permission> {
         let StoreUrl::S3 { bucket, prefix } = self else {

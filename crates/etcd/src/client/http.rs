@@ -122,18 +122,31 @@ pub async fn metrics(endpoint: &Url, tls: &Tls, limit: Duration) -> Option<Strin
 
 #[derive(Deserialize)]
 struct ListedMember {
+    id: u64,
+    #[serde(default)]
+    name: String,
     #[serde(rename = "peerURLs")]
     peer_urls: Vec<String>,
+    #[serde(rename = "isLearner", default)]
+    is_learner: bool,
 }
 
-/// The peer URLs of all members, from a peer port. It answers even before there is a first quorum.
-pub async fn members_at_peer_port(peer_url: &Url, tls: &Tls) -> Option<Vec<String>> {
-    let request = Request::new(
-        http::Method::GET,
-        peer_url.join("/members").ok()?,
-        READ_TIMEOUT,
-    );
-    let reply = Route::direct(tls).exchange(request).await.ok()?;
+/// The members, from a peer port. It answers even before there is a first quorum, and does not say
+/// which member it is.
+pub async fn members_at_peer_port(peer_url: &Url, tls: &Tls) -> Option<MemberList> {
+    let reply = get(peer_url, tls, "/members", READ_TIMEOUT).await.ok()?;
     let members: Vec<ListedMember> = serde_json::from_slice(&reply.body).ok()?;
-    Some(members.into_iter().flat_map(|m| m.peer_urls).collect())
+    let member = |listed: ListedMember| Member {
+        id: listed.id,
+        name: listed.name,
+        peer_urls: listed.peer_urls,
+        client_urls: Vec::new(),
+        is_learner: listed.is_learner,
+    };
+    let list = MemberList {
+        cluster: u64::from_str_radix(reply.header("x-etcd-cluster-id")?, 16).ok()?,
+        members: members.into_iter().map(member).collect(),
+        ..MemberList::default()
+    };
+    list.within_limits().ok()
 }

@@ -11,8 +11,9 @@ use host::files::{read_text, write_atomically};
 
 use host::mounts::pending_mount;
 
-use super::data;
+use super::restore::restored_generation;
 use crate::client::grpc::Member;
+use crate::data;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, JoinRecord};
 
@@ -62,6 +63,7 @@ impl JoinFiles {
             .and_then(|text| versioned::decode(text.as_bytes()).ok());
         let environment = read(&self.environment).await?;
         let record: Option<JoinRecord> = self.unsaved.clone().or(saved);
+        self.owner = self.owner.take().filter(|_| self.has_data);
         if self.has_data
             && self.owner.is_none()
             && record
@@ -78,6 +80,12 @@ impl JoinFiles {
             environment,
             owner: self.owner.clone(),
             member_id: with_path(directory, |path| Ok(data::member_id(path))).await?,
+            cluster_id: with_path(directory, |path| Ok(data::cluster_id(path))).await?,
+            database_version: with_path(directory, |path| Ok(data::database_version(path))).await?,
+            restored: with_path(directory, |path| {
+                Ok(path.parent().and_then(restored_generation))
+            })
+            .await?,
             damaged_file: with_path(directory, |path| Ok(data::damaged_file(path))).await?,
             pending_mount,
         })

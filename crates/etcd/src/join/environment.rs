@@ -63,6 +63,12 @@ pub fn for_stored_member(spec: &JoinSpec, member: &Member) -> String {
     lines(spec, &member.name, urls, &entries.join(",")) + EXISTING
 }
 
+/// For the one member of a cluster that has just been restored.
+pub fn for_restored_member(spec: &JoinSpec, own: &PeerInstance) -> String {
+    let cluster = format!("{}={}", own.id, spec.own_peer_url(own));
+    shared_lines(spec, own, &cluster) + EXISTING
+}
+
 /// Once the cluster exists, a member that has lost its data must not create it again.
 pub fn after_creation(text: &str) -> String {
     text.replace(NEW, EXISTING)
@@ -147,15 +153,8 @@ mod tests {
     fn names_and_paths_stay_text() {
         let spec = JoinSpec {
             endpoint: "https://localhost:443".parse().unwrap(),
-            size: 3,
-            env_file: "/env".into(),
             data_dir: "/var/my data".into(),
-            state_dir: "/state".into(),
-            lock_key: "lock".into(),
-            peer_url: None,
-            found: false,
-            dry_run: false,
-            is_supervised: true,
+            ..JoinSpec::for_test(3)
         };
         let own = PeerInstance {
             id: "i-1".into(),

@@ -12,11 +12,18 @@ use crate::client::{EtcdError, TxnOutcome};
 use crate::lock::Claim;
 use crate::rules::join::serving;
 use crate::rules::lock::CHANGE_SETTLES;
+use crate::rules::recovery::RESTART_CLIENTS;
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupStatus};
 
 /// The pause after a poll that led to no change.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The pause once `join` has waited this long for a recovery. AWS limits the rate of calls.
+const LONG_WAIT: Duration = Duration::from_secs(5 * 60);
+const LONG_WAIT_INTERVAL: Duration = Duration::from_secs(5);
+/// The pause of `--watch` while its member is down, and the others have quorum.
+const MEMBER_DOWN_INTERVAL: Duration = Duration::from_secs(15);
 
 /// How long an etcd that has just read the environment file may take to write its first data.
 const START_SETTLES: Duration = Duration::from_secs(2);
@@ -30,6 +37,9 @@ pub enum JoinError {
     Aws(AwsError),
     #[error(transparent)]
     Etcd(#[from] EtcdError),
+    /// Of the store, or of a restore. It is tried again.
+    #[error("{cause}")]
+    Recovery { cause: String, is_damaged: bool },
 }
 
 /// What the machine asks for.
@@ -52,6 +62,10 @@ pub enum JoinAction {
         instance: String,
     },
     Apply(JoinChange),
+    /// Show the finding, and wait until this instance's member serves no read.
+    WaitForFailure {
+        instance: String,
+    },
     Finish,
 }
 
@@ -68,6 +82,8 @@ pub enum JoinEvent {
     /// A change other than to the lock has succeeded.
     Applied,
     LockWritten(TxnOutcome),
+    /// With the snapshot's name, or the cause of the failure.
+    SurvivorSaved(Result<String, String>),
     Failed(JoinError),
     /// Comes after `Finish`, or cuts any action short. The machine cleans up, and finishes again.
     Stop {
@@ -92,7 +108,10 @@ enum State {
 /// Makes this instance a voter.
 pub struct Join {
     planner: Planner,
+    timeout: Duration,
+    /// With `--watch`, the timeout counts from the last poll that waited for a recovery.
     deadline: Duration,
+    awaits_recovery_since: Option<Duration>,
     state: State,
     /// This instance's id, while it may hold the lock: from a write of the lock until a reply or a
     /// poll shows otherwise.
@@ -101,6 +120,8 @@ pub struct Join {
     learner_requested_by: Option<String>,
     /// Until then, a promotion that got no reply may still take effect, and so needs the lock.
     promotion_settles_at: Duration,
+    /// By the last read of the disk.
+    has_data: bool,
     /// What `join` is waiting for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
@@ -112,14 +133,55 @@ impl Join {
     pub fn new(spec: JoinSpec, deadline: Duration, writer: u32) -> Join {
         Join {
             planner: Planner::new(spec, writer),
+            timeout: deadline,
             deadline,
+            awaits_recovery_since: None,
             state: State::Observing,
             possible_holder: None,
             learner_requested_by: None,
             promotion_settles_at: Duration::ZERO,
+            has_data: false,
             finding: Finding::unknown("no answer yet"),
             changes: Vec::new(),
         }
+    }
+
+    /// The machine that keeps watch after this one has finished, if there is data to watch over. It
+    /// finishes only after it has joined anew.
+    pub fn successor(&self) -> Option<Join> {
+        let Planner { spec, writer, .. } = &self.planner;
+        if !spec.watch || spec.dry_run || !self.planner.may_etcd_start || !self.has_data {
+            return None;
+        }
+        let spec = JoinSpec {
+            reset: false,
+            ..spec.clone()
+        };
+        let mut watch = Join::new(spec, self.timeout, *writer);
+        watch.planner.is_watching = true;
+        watch.planner.may_etcd_start = true;
+        Some(watch)
+    }
+
+    /// When the machine gives up. `None` while it keeps watch or waits for a recovery.
+    pub fn deadline(&self) -> Option<Duration> {
+        let Planner {
+            spec,
+            is_watching,
+            awaits_recovery,
+            ..
+        } = &self.planner;
+        (!(*is_watching || spec.watch && *awaits_recovery)).then_some(self.deadline)
+    }
+
+    /// Whether it only keeps watch.
+    pub fn is_watching(&self) -> bool {
+        self.planner.is_watching
+    }
+
+    /// Whether a cluster has quorum, or this host's data is in the store.
+    pub fn is_data_safe(&self) -> bool {
+        self.planner.is_data_safe
     }
 
     /// `now` counts from the start.
@@ -132,6 +194,12 @@ impl Join {
         };
         if has_no_reply && matches!(self.state, State::Applying(JoinChange::Promote(_))) {
             self.promotion_settles_at = now + CHANGE_SETTLES;
+        }
+        if let JoinEvent::DiskRead { disk, .. } | JoinEvent::Polled(_, disk) = &event {
+            self.has_data = disk.has_data;
+        }
+        if self.deadline().is_none() {
+            self.deadline = now + self.timeout;
         }
         let mut actions = self.after(event, now);
         if matches!(&actions[..], [JoinAction::Apply(JoinChange::WriteLock(write))] if write.record.is_none())
@@ -168,7 +236,7 @@ impl Join {
             }
             (State::CleaningUp(change, rest), event) => {
                 if let Some(JoinStep::Wait(why) | JoinStep::Finish(why)) =
-                    self.after_change(&change, event)
+                    self.after_change(&change, event, now)
                 {
                     self.finding.warnings.push(why.reason);
                 }
@@ -189,7 +257,7 @@ impl Join {
                 self.state = State::CleaningUp(change.clone(), rest);
                 self.begin(change)
             }
-            (State::Applying(change), event) => match self.after_change(&change, event) {
+            (State::Applying(change), event) => match self.after_change(&change, event, now) {
                 Some(step) => self.take(step, now),
                 None => vec![JoinAction::ReadDisk],
             },
@@ -209,9 +277,24 @@ impl Join {
                 self.note_lock(&seen);
                 let step = self.planner.step(&seen, &disk, now);
                 if matches!(step, JoinStep::Apply(JoinChange::AddLearner(_))) {
-                    self.learner_requested_by = Some(seen.instance);
+                    self.learner_requested_by = Some(seen.instance.clone());
                 }
-                self.take(step, now)
+                let since = self.awaits_recovery_since.unwrap_or(now);
+                self.awaits_recovery_since = self.planner.awaits_recovery.then_some(since);
+                match step {
+                    JoinStep::Wait(finding) if self.planner.is_watching && finding.is_ready() => {
+                        self.finding = finding;
+                        let is_at_rest = seen.generation().is_some() && own_serves(&seen);
+                        let instance = seen.instance;
+                        let wait = if is_at_rest {
+                            JoinAction::WaitForFailure { instance }
+                        } else {
+                            JoinAction::Sleep(MEMBER_DOWN_INTERVAL)
+                        };
+                        vec![wait, JoinAction::ReadDisk]
+                    }
+                    step => self.take(step, now),
+                }
             }
             (_, JoinEvent::Failed(error)) => self.take(after_error(&error, error.to_string()), now),
             _ => vec![JoinAction::ReadDisk],
@@ -259,15 +342,34 @@ impl Join {
                 self.state = State::Applying(change.clone());
                 self.begin(change)
             }
-            JoinStep::Wait(finding) if now < self.deadline && !self.planner.spec.dry_run => {
-                self.finding = finding;
-                vec![JoinAction::Sleep(POLL_INTERVAL), JoinAction::ReadDisk]
+            JoinStep::Wait(finding) | JoinStep::Finish(finding) if self.planner.is_watching => {
+                self.poll_again(finding, now)
+            }
+            JoinStep::Wait(finding)
+                if self.deadline().is_none_or(|deadline| now < deadline)
+                    && !self.planner.spec.dry_run =>
+            {
+                self.poll_again(finding, now)
             }
             JoinStep::Wait(finding) | JoinStep::Finish(finding) => {
                 self.finding = finding;
                 vec![JoinAction::Finish]
             }
         }
+    }
+
+    fn poll_again(&mut self, finding: Finding, now: Duration) -> Vec<JoinAction> {
+        self.finding = finding;
+        let is_long = match self.awaits_recovery_since {
+            Some(since) => now > since + LONG_WAIT,
+            None => self.planner.is_watching && self.finding.state == base::State::Unknown,
+        };
+        let pause = if is_long {
+            LONG_WAIT_INTERVAL
+        } else {
+            POLL_INTERVAL
+        };
+        vec![JoinAction::Sleep(pause), JoinAction::ReadDisk]
     }
 
     fn clean_up(&mut self, mut changes: std::vec::IntoIter<JoinChange>) -> Vec<JoinAction> {
@@ -289,11 +391,20 @@ impl Join {
                 self.possible_holder.clone_from(&record.holder.instance);
             }
         }
+        if matches!(change, JoinChange::SaveSurvivor(_) | JoinChange::Restore(_)) {
+            self.finding = Finding::pending(format!("waiting to {change}"));
+            return vec![JoinAction::Sleep(Duration::ZERO), JoinAction::Apply(change)];
+        }
         vec![JoinAction::Apply(change)]
     }
 
     /// Takes in the result of a change. Returns the next step only if the change failed.
-    fn after_change(&mut self, change: &JoinChange, event: JoinEvent) -> Option<JoinStep> {
+    fn after_change(
+        &mut self,
+        change: &JoinChange,
+        event: JoinEvent,
+        now: Duration,
+    ) -> Option<JoinStep> {
         let cannot = |cause: &dyn std::fmt::Display| format!("cannot {change}: {cause}");
         if let JoinChange::WriteLock(write) = change {
             let reply = match event {
@@ -311,6 +422,16 @@ impl Join {
                 _ => {}
             }
         }
+        match (change, &event) {
+            (JoinChange::SaveSurvivor(save), JoinEvent::SurvivorSaved(result)) => {
+                self.planner.outage.saved(save, result.clone(), now)
+            }
+            (
+                JoinChange::Restore(job),
+                JoinEvent::Failed(JoinError::Recovery { cause, is_damaged }),
+            ) => (self.planner.outage).restore_failed(job, cause.clone(), *is_damaged, now),
+            _ => {}
+        }
         if let JoinEvent::Failed(error) = event {
             let reason = match &error {
                 JoinError::Etcd(error) if error.is_forbidden() => cannot(&NEEDS_ROOT),
@@ -318,6 +439,7 @@ impl Join {
                     cannot(&format!("the leader {error}"))
                 }
                 JoinError::Etcd(error) => cannot(error),
+                JoinError::Recovery { cause, .. } => cannot(cause),
                 error => error.to_string(),
             };
             return Some(after_error(&error, reason));
@@ -325,12 +447,26 @@ impl Join {
         self.planner.applied(change);
         if matches!(
             change,
-            JoinChange::Remove(..) | JoinChange::AddLearner(_) | JoinChange::Promote(_)
+            JoinChange::Remove(..)
+                | JoinChange::AddLearner(_)
+                | JoinChange::Promote(_)
+                | JoinChange::Restore(_)
+                | JoinChange::MoveDataAside(_)
         ) {
             self.changes.push(format!("done: {change}"));
         }
+        if matches!(change, JoinChange::Restore(job) if job.bump == 0) {
+            tracing::warn!("{RESTART_CLIENTS}");
+            self.changes.push(RESTART_CLIENTS.into());
+        }
         None
     }
+}
+
+fn own_serves(seen: &GroupStatus) -> bool {
+    serving(&seen.view).any(|(_, _, list)| {
+        (list.members.iter()).any(|it| it.id == list.member && it.name == seen.instance)
+    })
 }
 
 /// Whether an error is worth a retry, and what the report says of it.
@@ -348,6 +484,8 @@ fn after_error(error: &JoinError, reason: String) -> JoinStep {
         JoinError::Aws(error) if error.is_denied() => {
             JoinStep::Wait(Finding::unknown(reason).then_run("cfn-ready doctor"))
         }
-        JoinError::Aws(_) | JoinError::Etcd(_) => JoinStep::Wait(Finding::unknown(reason)),
+        JoinError::Aws(_) | JoinError::Etcd(_) | JoinError::Recovery { .. } => {
+            JoinStep::Wait(Finding::unknown(reason))
+        }
     }
 }

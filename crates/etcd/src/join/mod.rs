@@ -4,18 +4,20 @@
 //! No step relies on what an earlier process did, so `join` may be killed anywhere.
 
 mod change;
-mod data;
 mod disk;
 mod driver;
 mod environment;
 mod machine;
+mod no_quorum;
 mod planner;
 mod preview;
+mod recovery;
+mod restore;
 pub mod status;
 
 pub use driver::JoinDriver;
 #[cfg(test)]
 pub(super) use {
+    change::{JoinChange, RestoreJob, RestoreSource, SurvivorSave},
     machine::{Join, JoinAction, JoinError, JoinEvent},
-    planner::JoinChange,
 };

@@ -7,14 +7,15 @@ use base::{Finding, Lifecycle, State};
 
 pub use super::change::JoinChange;
 use super::environment;
+use super::recovery::{Outage, follow_generation};
 use crate::client::grpc::Member;
 use crate::client::lock::{HeldLock, LockStage, LockWrite};
 use crate::lock::{Claim, LockPurpose, LockRequest};
-use crate::rules::creation::initial_members;
+use crate::records::Generation;
 use crate::rules::health::{ClusterHealth, MemberStatus};
 use crate::rules::join as rules;
 use crate::rules::lock::{allows_repair, availability, is_held_by_join, is_orphaned, key_failure};
-use crate::rules::own_member;
+use crate::rules::{creation, own_member};
 use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupStatus, JoinRecord, PeerInstance};
 
@@ -38,6 +39,15 @@ pub struct Planner {
     has_added_learner: bool,
     /// Whether the member was a voter before this process began. `None` until that is known.
     is_restart: Option<bool>,
+    /// The member has joined, or has failed to. What is left is to keep watch over its data.
+    pub is_watching: bool,
+    /// Why etcd may not start on the data here. With a store, that data is saved before `join` ends.
+    pub refusal: Option<Finding>,
+    pub outage: Outage,
+    /// By the last poll: a cluster has quorum, or the data on this disk is in the store.
+    pub is_data_safe: bool,
+    /// By the last poll: no cluster has quorum, and there is data to bring one back from.
+    pub awaits_recovery: bool,
 }
 
 impl Planner {
@@ -50,6 +60,11 @@ impl Planner {
             may_etcd_start: false,
             has_added_learner: false,
             is_restart: None,
+            is_watching: false,
+            refusal: None,
+            outage: Outage::default(),
+            is_data_safe: false,
+            awaits_recovery: false,
         }
     }
 
@@ -57,11 +72,25 @@ impl Planner {
     pub fn applied(&mut self, change: &JoinChange) {
         self.may_etcd_start |= *change == JoinChange::LetEtcdStart;
         self.has_added_learner |= matches!(change, JoinChange::AddLearner(_));
+        if let JoinChange::MoveDataAside(_) = change {
+            let spec = JoinSpec {
+                reset: false,
+                ..self.spec.clone()
+            };
+            *self = Planner {
+                claim: self.claim,
+                ..Planner::new(spec, self.writer)
+            };
+        }
     }
 
     /// The step that follows from this host's disk alone, if any. It comes before every poll, so
     /// that a cluster whose members all reboot needs neither quorum nor AWS to come back.
     pub fn local_step(&mut self, instance: &str, disk: &DiskState) -> Option<JoinStep> {
+        self.refusal = None;
+        if self.is_watching || (self.spec.reset && disk.has_data) {
+            return None;
+        }
         if !disk.has_data {
             let point = disk.pending_mount.as_ref()?.display();
             let reason = format!(
@@ -76,6 +105,10 @@ impl Planner {
         let record =
             match own_member::check_data_owner(&self.spec, instance, disk, own_file.is_some()) {
                 Ok(record) => record.cloned(),
+                Err(refusal) if self.spec.store.is_some() => {
+                    self.refusal = Some(*refusal);
+                    return None;
+                }
                 Err(refusal) => return Some(JoinStep::Finish(*refusal)),
             };
         let from_data = || {
@@ -124,6 +157,20 @@ impl Planner {
         if let Some(step) = self.local_step(&seen.instance, disk) {
             return step;
         }
+        let has_quorum = rules::has_quorum(&seen.view);
+        (self.is_data_safe, self.awaits_recovery) = (has_quorum, false);
+        if has_quorum {
+            self.outage = Outage::default();
+        }
+        let may_stop_etcd = self.spec.watch || self.spec.reset;
+        if let Some(change) =
+            follow_generation(&self.spec, seen, disk, may_stop_etcd, self.may_etcd_start)
+        {
+            return JoinStep::Apply(change);
+        }
+        if self.is_watching || self.refusal.is_some() {
+            return self.keep_watch(seen, disk, now);
+        }
         if self.is_restart() {
             let finding =
                 own_member::after_restart(&self.spec, seen, disk, self.spec.is_supervised);
@@ -160,16 +207,27 @@ impl Planner {
         if !rules::is_settled(&seen.view) {
             return JoinStep::Wait(Finding::pending("the membership is changing"));
         }
-        let inputs = Inputs {
+        if let Err(refusal) = creation::check_restore_source(&self.spec, seen, disk) {
+            return JoinStep::Finish(*refusal);
+        }
+        match rules::running_cluster(&seen.view) {
+            Some(cluster) => self.inputs(seen, disk, own).join(&cluster, now),
+            None => self.without_quorum(seen, disk, own, now),
+        }
+    }
+
+    pub(super) fn inputs<'a>(
+        &'a self,
+        seen: &'a GroupStatus,
+        disk: &'a DiskState,
+        own: &'a PeerInstance,
+    ) -> Inputs<'a> {
+        Inputs {
             planner: self,
             spec: &self.spec,
             seen,
             disk,
             own,
-        };
-        match rules::running_cluster(&seen.view) {
-            Some(cluster) => inputs.join(&cluster, now),
-            None => inputs.create(),
         }
     }
 
@@ -210,7 +268,7 @@ impl Planner {
 }
 
 /// All that one step is chosen from, once this instance is known to be in its group.
-struct Inputs<'a> {
+pub(super) struct Inputs<'a> {
     planner: &'a Planner,
     spec: &'a JoinSpec,
     seen: &'a GroupStatus,
@@ -219,32 +277,36 @@ struct Inputs<'a> {
 }
 
 impl Inputs<'_> {
-    /// The step while no cluster has quorum.
-    fn create(&self) -> JoinStep {
-        let Inputs {
-            spec,
-            seen,
-            disk,
-            own,
-            ..
-        } = *self;
-        let mut finding = if disk.has_data {
-            Finding::pending("this member has started, and waits for a quorum")
-        } else {
-            match initial_members(spec, seen, own, disk) {
-                Ok(members) => {
-                    match self.configure(environment::for_initial_member(spec, own, &members)) {
-                        Some(step) => return step,
-                        None => Finding::pending(
-                            "the cluster is being created, and etcd has not started here",
-                        ),
-                    }
-                }
-                Err(refusal) => *refusal,
-            }
+    /// `--reset`: the member is removed while it still has its data, which is then moved aside.
+    fn reset(&self, cluster: &ClusterHealth<'_>) -> JoinStep {
+        let Inputs { seen, disk, .. } = *self;
+        let is_own =
+            |member: &&Member| Some(member.id) == disk.member_id || member.name == seen.instance;
+        let Some(this) = cluster.list.members.iter().find(is_own) else {
+            return JoinStep::Apply(JoinChange::MoveDataAside(self.record(String::new())));
         };
-        finding.details.extend(rules::describe_group(spec, seen));
-        JoinStep::Wait(finding)
+        if let Some(refusal) =
+            (own_member::check_may_reset(seen, this).err().map(|it| *it)).or(seen.alarm.clone())
+        {
+            return release_lock_and_wait(seen, refusal);
+        }
+        let removal = JoinChange::Remove(this.clone(), "which is this instance's, for --reset");
+        (self.take_lock(cluster, false)).unwrap_or(JoinStep::Apply(removal))
+    }
+
+    /// Deletes the lock that a restore has brought back with the other keys.
+    fn drop_restored_lock(&self, cluster: &ClusterHealth<'_>) -> Option<JoinStep> {
+        let is_running =
+            |it: &&Generation| it.cluster_id == Some(format!("{:x}", cluster.list.cluster));
+        let restored = self
+            .seen
+            .generation()
+            .filter(is_running)?
+            .restored
+            .as_ref()?;
+        let lock = self.seen.lock.as_ref().ok()?.as_ref()?;
+        let delete = || JoinStep::Apply(JoinChange::WriteLock(LockWrite::delete(lock)));
+        (lock.revision <= restored.revision).then(delete)
     }
 
     /// The step in a cluster that has quorum.
@@ -256,10 +318,24 @@ impl Inputs<'_> {
             own,
             ..
         } = *self;
+        if let Some(step) = self.drop_restored_lock(cluster) {
+            return step;
+        }
         let this = cluster
             .statuses
             .iter()
             .find(|status| rules::is_own_member(spec, own, status.member));
+        // What is left of an etcd that never reached the old cluster is no member's data.
+        let is_leftover = spec.watch
+            && this.is_none()
+            && disk.cluster_id.is_none()
+            && disk.damaged_file.is_none()
+            && seen
+                .generation()
+                .is_some_and(|it| it.has_old_instance(&own.id));
+        if disk.has_data && (spec.reset || is_leftover) {
+            return self.reset(cluster);
+        }
         let startable = this.filter(|this| rules::may_start_as(spec, own, disk, this.member));
         match (this, startable) {
             (Some(this), _) if !this.member.is_learner && this.is_healthy() => {
@@ -272,10 +348,7 @@ impl Inputs<'_> {
                     spec.data_dir.display(),
                     cluster.list.cluster
                 ));
-                finding.details.push(
-                    "replace the instance, or move the data away and run `cfn-ready join` again"
-                        .into(),
-                );
+                finding.next.push("cfn-ready join --reset".into());
                 return JoinStep::Finish(finding);
             }
             // An initial member that is late, or a voter that someone added for us, changes no membership.
@@ -458,7 +531,7 @@ impl Inputs<'_> {
 
     /// The next step towards starting etcd. `None` once the environment file holds `text` and etcd
     /// may start.
-    fn configure(&self, text: String) -> Option<JoinStep> {
+    pub(super) fn configure(&self, text: String) -> Option<JoinStep> {
         let is_written = self.disk.environment.as_ref() == Some(&text);
         let record = self.record(text);
         if !is_written || self.disk.record.as_ref() != Some(&record) {

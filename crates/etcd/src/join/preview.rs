@@ -28,7 +28,11 @@ impl Planner {
                         let variables = record.environment.lines().filter(|l| !l.starts_with('#'));
                         lines.extend(variables.map(str::to_owned));
                     }
-                    self.assume_applied(change, &mut seen, &mut disk);
+                    if !self.assume_applied(change, &mut seen, &mut disk) {
+                        finding =
+                            Finding::pending("`join` would go on by what the store then holds");
+                        break;
+                    }
                 }
                 JoinStep::Wait(_) if self.may_etcd_start => {
                     finding = Finding::ready(
@@ -46,7 +50,13 @@ impl Planner {
         finding.warn("this is a dry run, so nothing was changed")
     }
 
-    fn assume_applied(&mut self, change: JoinChange, seen: &mut GroupStatus, disk: &mut DiskState) {
+    /// Returns false if one poll cannot show what would follow.
+    fn assume_applied(
+        &mut self,
+        change: JoinChange,
+        seen: &mut GroupStatus,
+        disk: &mut DiskState,
+    ) -> bool {
         self.applied(&change);
         let lists = seen
             .view
@@ -84,6 +94,20 @@ impl Planner {
                 seen.view.answers.clear();
             }
             JoinChange::LetEtcdStart | JoinChange::DeleteEnvironment => {}
+            JoinChange::MoveDataAside(record) => {
+                *disk = DiskState {
+                    record: Some(record),
+                    ..DiskState::default()
+                }
+            }
+            JoinChange::CreateGeneration(first) if first.restored.is_none() => {
+                let stores = seen.store.iter_mut().flatten();
+                for view in stores.flat_map(|store| &mut store.recovery) {
+                    view.store.generation = Some((*first).clone());
+                }
+            }
+            _ => return false,
         }
+        true
     }
 }

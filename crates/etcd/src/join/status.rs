@@ -2,10 +2,14 @@
 
 use std::path::Path;
 
-use base::Finding;
 use base::text::truncate;
+use base::{Finding, MemberAnswer, QuorumAnswer};
+use host::blocking::with_path;
 use host::state::StateDirectory;
 use serde::{Deserialize, Serialize};
+
+use crate::data::may_hold_writes;
+use crate::spec::JoinSpec;
 
 const FILE: &str = "join-status.json";
 
@@ -16,13 +20,16 @@ struct JoinStatus {
     reason: String,
     details: Vec<String>,
     next: Vec<String>,
+    /// A cluster has quorum, or this host's data is in the store.
+    #[serde(default)]
+    is_data_safe: bool,
 }
 
 /// Keeps the file in step with what `join` waits for.
 pub(super) struct StatusFile {
     pub directory: StateDirectory,
-    /// The reason that was last written.
-    written: Option<String>,
+    /// The reason that was last written, and whether the data was safe.
+    written: Option<(String, bool)>,
 }
 
 impl StatusFile {
@@ -34,8 +41,9 @@ impl StatusFile {
     }
 
     /// Writes the file, or removes it once the finding is ready. A failure costs only the explanation.
-    pub async fn publish(&mut self, finding: &Finding) {
-        if self.written.replace(finding.reason.clone()).as_ref() == Some(&finding.reason) {
+    pub async fn publish(&mut self, finding: &Finding, is_data_safe: bool) {
+        let current = (finding.reason.clone(), is_data_safe);
+        if self.written.replace(current.clone()) == Some(current) {
             return;
         }
         let status = JoinStatus {
@@ -43,6 +51,7 @@ impl StatusFile {
             reason: finding.reason.clone(),
             details: finding.details.clone(),
             next: finding.next.clone(),
+            is_data_safe,
         };
         self.directory
             .put(FILE, (!finding.is_ready()).then_some(status))
@@ -50,12 +59,14 @@ impl StatusFile {
     }
 }
 
+async fn of_this_boot(directory: &StateDirectory) -> Option<JoinStatus> {
+    let status = directory.load::<JoinStatus>(FILE).await.0?;
+    (status.boot == directory.read(Vec::new()).await.boot).then_some(status)
+}
+
 /// Puts `join`'s reason first, in a finding about a member that does not serve.
 pub(crate) async fn explain(directory: &StateDirectory, finding: &mut Finding) {
-    let Some(status) = directory.load::<JoinStatus>(FILE).await.0 else {
-        return;
-    };
-    if status.boot == directory.read(Vec::new()).await.boot {
+    if let Some(status) = of_this_boot(directory).await {
         let reason = format!(
             "`cfn-ready join` has not finished: {}",
             truncate(&status.reason, 1000)
@@ -66,4 +77,32 @@ pub(crate) async fn explain(directory: &StateDirectory, finding: &mut Finding) {
             .collect();
         finding.next = status.next;
     }
+}
+
+/// Makes the answer one that withholds a FAILURE, if this host's data may be the last copy: `join`
+/// has a store, and has neither found a cluster with quorum nor saved the data there.
+pub async fn keep_unsaved_data(answer: QuorumAnswer, spec: Option<&JoinSpec>) -> QuorumAnswer {
+    let Some((spec, store)) = spec.and_then(|spec| Some((spec, spec.store.as_ref()?))) else {
+        return answer;
+    };
+    let status = of_this_boot(&StateDirectory::open(spec.state_dir.clone())).await;
+    let is_at_risk = match (&answer, status) {
+        (QuorumAnswer::NoMember, None) => true,
+        (
+            QuorumAnswer::NoMember | QuorumAnswer::Own(MemberAnswer { needed: None, .. }),
+            Some(status),
+        ) => !status.is_data_safe,
+        _ => false,
+    };
+    let (member, state_dir) = (spec.data_dir.join("member"), spec.state_dir.clone());
+    let holds_writes = with_path(&member, move |member| {
+        Ok(may_hold_writes(member, &state_dir))
+    });
+    if !is_at_risk || !holds_writes.await.unwrap_or(true) {
+        return answer;
+    }
+    QuorumAnswer::MustStay(format!(
+        "the etcd data in {} may be the last copy, and is not in {store} yet",
+        spec.data_dir.display()
+    ))
 }

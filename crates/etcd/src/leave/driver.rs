@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::hook::{HookReply, TerminateHook};
 use super::machine::{Leave, LeaveAction, LeaveEvent, LeavePoll};
 use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_for};
-use super::snapshots::{is_covered_by_final, take_snapshot, watch_for_spot_notice};
+use super::snapshots::{has_generation_ended, save_before_leaving, watch_for_spot_notice};
 use crate::client::EtcdError;
 use crate::client::lock::wall_clock;
 use crate::lock::{LockDriver, Release, ShowChecks, UnlockReason, reports};
@@ -297,16 +297,14 @@ impl LeaveDriver<'_> {
                     }
                     (LeaveAction::Snapshot(reason, limit), Some(etcd)) => {
                         let hosts = group.hosts.borrow().clone();
-                        let mut result = take_snapshot(spec, &self.aws, reason, limit, hosts).await;
+                        let own = (&*self.id, etcd.probe.last.as_ref().and_then(member_id));
+                        let saving =
+                            save_before_leaving((spec, &self.aws), (reason, limit), hosts, own);
+                        let result = saving.await;
                         if let (Err(cause), SnapshotReason::Leave) = (&result, reason) {
                             let warning = format!("no snapshot was saved: {cause}");
                             tracing::warn!("{warning}");
                             warnings.push(warning);
-                        } else if let Err(error) = &result
-                            && let own = etcd.probe.last.as_ref().and_then(member_id)
-                            && is_covered_by_final(spec, &self.aws, error, own, &self.id).await
-                        {
-                            result = Ok(());
                         }
                         let result = result.map_err(|error| error.to_string());
                         event = LeaveEvent::SnapshotEnded(reason, result);
@@ -338,7 +336,11 @@ impl LeaveDriver<'_> {
                         etcd.probe.consider_hosts(&group.hosts.borrow());
                         let status = etcd.poll(clock).await;
                         let needs_leader = spec.removes_member && status.own_lock().is_some();
+                        let remembered = etcd.probe.last.as_ref().map(|it| it.cluster_id.clone());
+                        let has_ended = !status.member().is_some_and(|this| this.is_healthy)
+                            && has_generation_ended(spec, &self.aws, remembered).await;
                         event = LeaveEvent::Polled(Box::new(LeavePoll {
+                            has_ended,
                             status,
                             capacity,
                             leader: if needs_leader {

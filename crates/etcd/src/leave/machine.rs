@@ -72,6 +72,8 @@ pub struct LeavePoll {
     pub seems_retained: bool,
     /// The group is being deleted, and not only emptied. Read only where a final snapshot is due.
     pub is_being_deleted: bool,
+    /// The store shows that this member's cluster has been restored as another generation.
+    pub has_ended: bool,
 }
 
 /// The result of the last action.
@@ -115,6 +117,7 @@ enum Exemption {
     /// The group is being deleted, and the time for a final snapshot is over.
     GroupEndsUnsaved,
     Removed,
+    GenerationEnded,
     NoMember,
     Learner,
 }
@@ -137,6 +140,8 @@ enum Snapshots {
     NotTried,
     /// The `leave` snapshot has had its one attempt.
     LeaveTried,
+    /// The time is up, and what this member holds without quorum is in the store.
+    SurvivorSaved,
     /// Holds the cause.
     FinalFailed(String),
 }
@@ -156,6 +161,8 @@ pub struct Leave {
     absence: StabilityWindow,
     removal: Removal,
     seems_retained: bool,
+    /// By the last poll.
+    has_quorum: bool,
     /// The attempts at the hook, and when the first of them failed.
     retry: Retry,
     failing_since: Option<Duration>,
@@ -218,6 +225,7 @@ impl Leave {
             absence: StabilityWindow::new(stable_for),
             removal,
             seems_retained: false,
+            has_quorum: false,
             retry: Retry::default(),
             failing_since: None,
             summary: None,
@@ -274,6 +282,17 @@ impl Leave {
                 self.snapshots = Snapshots::FinalFailed(cause);
                 poll_after(FINAL_SNAPSHOT_PAUSE)
             }
+            LeaveEvent::SnapshotEnded(SnapshotReason::Survivor, Ok(())) => {
+                self.snapshots = Snapshots::SurvivorSaved;
+                self.time_out()
+            }
+            LeaveEvent::SnapshotEnded(SnapshotReason::Survivor, Err(cause)) => {
+                let reason = format!(
+                    "the time is up, but no cluster has quorum and this instance's data is not saved: {cause}"
+                );
+                self.summary = Some(Finding::pending(reason));
+                poll_after(FINAL_SNAPSHOT_PAUSE)
+            }
             LeaveEvent::SnapshotEnded(..) => self.retry_after(Duration::ZERO),
             LeaveEvent::LeaderMoveSent => poll_after(POLL_INTERVAL),
             LeaveEvent::RemovalSent => {
@@ -328,6 +347,11 @@ impl Leave {
         let mut status = poll.status;
         self.seems_retained |= poll.seems_retained;
         pin(&mut self.departure.member, &mut status);
+        self.has_quorum = status.members.iter().any(|member| member.is_healthy);
+        if poll.has_ended {
+            let reason = "this member's cluster has been restored without it";
+            return self.exempt(Exemption::GenerationEnded, reason);
+        }
         if poll.capacity == DesiredCapacity::Known(0) {
             return self.end_with_group(&status, poll.is_being_deleted);
         }
@@ -524,11 +548,21 @@ impl Leave {
     }
 
     fn time_out(&mut self) -> Vec<LeaveAction> {
+        if self.spec.store.is_none() || self.snapshots == Snapshots::SurvivorSaved {
+            self.phase = Phase::TimedOut;
+            return self.complete();
+        }
+        // This member's data may be the last copy, so the hook is held until that is in the store.
+        if !self.has_quorum {
+            self.acquire.iter_mut().for_each(Acquire::resume);
+            return vec![LeaveAction::Snapshot(
+                SnapshotReason::Survivor,
+                Duration::MAX,
+            )];
+        }
         self.phase = Phase::TimedOut;
         // An earlier snapshot may be hours old by now.
-        if self.spec.store.is_some() {
-            self.snapshots = Snapshots::NotTried;
-        }
+        self.snapshots = Snapshots::NotTried;
         self.leave_snapshot().unwrap_or_else(|| self.complete())
     }
 

@@ -6,17 +6,116 @@ use std::time::Duration;
 
 use aws::Aws;
 use aws::store::Store;
-use tokio::time::sleep;
+use host::blocking::with_path;
+use tokio::time::{sleep, timeout};
 
-use crate::snapshot::{Catalog, SaveOutcome, SaveRequest, Saver, SnapshotError, SnapshotReason};
-use crate::spec::LeaveSpec;
+use crate::data;
+use crate::recover::write_notice;
+use crate::snapshot::{
+    Catalog, OnDisk, SaveOutcome, SaveRequest, Saver, SnapshotError, SnapshotReason,
+    latest_generation, save_survivor,
+};
+use crate::spec::{LeaveSpec, LockSpec};
 
 /// EC2 gives two minutes' notice, at best.
 const SPOT_INTERVAL: Duration = Duration::from_secs(5);
 const SPOT_NOTICE: Duration = Duration::from_secs(120);
 
+/// A poll waits no longer for the store.
+const STORE_TIMEOUT: Duration = Duration::from_secs(3);
+
+fn request(lock: &LockSpec, reason: SnapshotReason, other_hosts: Vec<String>) -> SaveRequest {
+    SaveRequest {
+        etcd: lock.etcd.clone(),
+        reason,
+        if_older_than: None,
+        other_hosts,
+        is_in_group: true,
+        state_dir: lock.state_dir.clone(),
+    }
+}
+
+/// What `leave` asks for: one attempt, from a member if one serves, and else from this host's disk.
+/// `member_id` is this host's member, as it last answered.
+pub async fn save_before_leaving(
+    (spec, aws): (&LeaveSpec, &Rc<Aws>),
+    (reason, limit): (SnapshotReason, Duration),
+    other_hosts: Vec<String>,
+    (instance, member_id): (&str, Option<u64>),
+) -> Result<(), SnapshotError> {
+    let Some((lock, url)) = spec.lock.as_ref().zip(spec.store.as_ref()) else {
+        return Ok(());
+    };
+    let store = Store::new(url, aws.clone());
+    if reason == SnapshotReason::Final {
+        write_notice(&store, instance).await?;
+    }
+    // Another member's snapshot may have less than this one holds.
+    let from_member = if reason == SnapshotReason::Survivor {
+        None
+    } else {
+        match take_snapshot(spec, aws, reason, limit, other_hosts).await {
+            Err(error @ (SnapshotError::NoSource(_) | SnapshotError::Refused { .. }))
+                if reason == SnapshotReason::Final =>
+            {
+                Some(error)
+            }
+            result => return result,
+        }
+    };
+    // The others may have gone, and without quorum a member refuses even a login.
+    if from_member.is_some()
+        && (Catalog::recent(&store).await).is_ok_and(|it| it.has_final(member_id, instance))
+    {
+        tracing::info!("no member gives a snapshot, but {url} has a final one");
+        return Ok(());
+    }
+    let holds_writes = async |data_dir: &std::path::Path| {
+        let state_dir = lock.state_dir.clone();
+        let holds = move |member: &_| Ok(data::may_hold_writes(member, &state_dir));
+        with_path(&data_dir.join("member"), holds)
+            .await
+            .unwrap_or(true)
+    };
+    let on_disk = match &lock.data_dir {
+        Some(data_dir) if holds_writes(data_dir).await => Some(OnDisk {
+            data_dir,
+            tool: spec.restore_tool.as_deref(),
+            instance,
+            members: Vec::new(),
+        }),
+        Some(_) => return from_member.map_or(Ok(()), Err),
+        None => None,
+    };
+    let request = request(lock, reason, Vec::new());
+    let endpoint = lock.etcd.endpoints.first().cloned();
+    save_survivor((url, aws), &request, endpoint, on_disk, limit)
+        .await
+        .map(drop)
+}
+
+/// Whether this host's member belongs to a generation that has ended, so that no cluster needs it.
+/// `remembered` is the id of the cluster in which it last answered.
+pub async fn has_generation_ended(
+    spec: &LeaveSpec,
+    aws: &Rc<Aws>,
+    remembered: Option<String>,
+) -> bool {
+    let read = async {
+        let latest = latest_generation(&Store::new(spec.store.as_ref()?, aws.clone())).await;
+        let on_disk = match &spec.lock.as_ref()?.data_dir {
+            Some(data_dir) => with_path(&data_dir.join("member"), |it| Ok(data::cluster_id(it)))
+                .await
+                .ok()?,
+            None => None,
+        };
+        Some(latest.ok()??.has_replaced(&on_disk.or(remembered)?))
+    };
+    timeout(STORE_TIMEOUT, read).await == Ok(Some(true))
+}
+
 /// One attempt. `other_hosts` are asked if this host's member does not serve.
-pub async fn take_snapshot(
+async fn take_snapshot(
     spec: &LeaveSpec,
     aws: &Rc<Aws>,
     reason: SnapshotReason,
@@ -26,14 +125,7 @@ pub async fn take_snapshot(
     let Some((lock, url)) = spec.lock.as_ref().zip(spec.store.as_ref()) else {
         return Ok(());
     };
-    let request = SaveRequest {
-        etcd: lock.etcd.clone(),
-        reason,
-        if_older_than: None,
-        other_hosts,
-        is_in_group: true,
-        state_dir: spec.state_dir.clone(),
-    };
+    let request = request(lock, reason, other_hosts);
     let mut saver = Saver::new(url, aws.clone());
     let outcome = saver.save_within(limit, &request).await;
     saver.warnings.iter().for_each(|w| tracing::warn!("{w}"));
@@ -41,28 +133,6 @@ pub async fn take_snapshot(
         tracing::info!("saved {}", url.join(&snapshot.file_key()));
     }
     Ok(())
-}
-
-/// Whether another member's final snapshot makes up for this failure of our own. The others may have
-/// gone, and without quorum a member refuses even a login.
-pub async fn is_covered_by_final(
-    spec: &LeaveSpec,
-    aws: &Rc<Aws>,
-    error: &SnapshotError,
-    member_id: Option<u64>,
-    instance: &str,
-) -> bool {
-    let (Some(url), SnapshotError::NoSource(_) | SnapshotError::Refused { .. }) =
-        (&spec.store, error)
-    else {
-        return false;
-    };
-    let catalog = Catalog::recent(&Store::new(url, aws.clone())).await;
-    let is_covered = catalog.is_ok_and(|catalog| catalog.has_final(member_id, instance));
-    if is_covered {
-        tracing::info!("no member gives a snapshot, but {url} has a final one");
-    }
-    is_covered
 }
 
 /// Runs until it is dropped, and takes one snapshot for each Spot interruption. No hook can hold

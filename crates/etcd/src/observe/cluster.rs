@@ -261,7 +261,7 @@ impl<T: Transport> ClusterClient<T> {
         } else {
             answer = self.transport.ask(spec, url, Depth::Status).await.0;
         }
-        if rules::join::is_starting(&answer)
+        if rules::join::lists_only_at_peer_port(&answer)
             && let Some(url) = peer_url.and_then(|url| url.parse().ok())
         {
             answer.peer_port_members = self.transport.members_at_peer_port(spec, &url).await;

@@ -11,9 +11,11 @@ use base::MemberAnswer;
 use base::text::{count, truncate};
 use futures_util::future::join_all;
 
-use super::{AwsReader, ClusterClient, Transport, instances};
+use super::recovery::StoreProbe;
+use super::{AwsReader, ClusterClient, Depth, StoreReader, Transport, instances};
 use crate::client::EtcdError;
 use crate::client::grpc::Member;
+use crate::records::Generation;
 use crate::rules::health::{ClusterHealth, MemberStatus};
 use crate::rules::verdict::Assessment;
 use crate::rules::{instance, join};
@@ -26,6 +28,8 @@ use crate::view::{
 const GROUP_LIFETIME: Duration = Duration::from_secs(3);
 /// For how long the release of the installed etcd is taken to stay the same.
 const RELEASE_LIFETIME: Duration = Duration::from_secs(10);
+/// How often `join --watch` asks a member that serves.
+const WATCH_INTERVAL: Duration = Duration::from_secs(5);
 /// Far more than any etcd cluster has, even while all of it is being replaced.
 const MAX_INSTANCES: usize = 64;
 /// `leave` does not ask the instances of a larger group, which is no etcd cluster.
@@ -58,6 +62,7 @@ pub struct GroupProbe<T> {
     orphaned_learners: BTreeSet<u64>,
     /// The release of this host's etcd, and when that was asked.
     release: Option<(Duration, Option<String>)>,
+    store: StoreProbe,
 }
 
 impl<T: Transport> GroupProbe<T> {
@@ -71,6 +76,7 @@ impl<T: Transport> GroupProbe<T> {
             unlisted_since: BTreeMap::new(),
             orphaned_learners: BTreeSet::new(),
             release: None,
+            store: StoreProbe::default(),
         }
     }
 
@@ -78,6 +84,7 @@ impl<T: Transport> GroupProbe<T> {
     pub async fn poll(
         &mut self,
         aws: &impl AwsReader,
+        store: Option<&impl StoreReader>,
         instance: &str,
         has_data: bool,
     ) -> Result<GroupStatus, AwsError> {
@@ -86,6 +93,19 @@ impl<T: Transport> GroupProbe<T> {
         seen.group = list.peers.clone();
         self.poll_members(&mut seen).await;
         let clock = self.client.transport().wall_clock();
+        if let Some(store) = store {
+            let (has_quorum, now) = (join::has_quorum(&seen.view), self.client.transport().now());
+            let read = self
+                .store
+                .poll((aws, store), has_quorum, (now, clock))
+                .await;
+            if let Some(latest) = read.iter().find_map(|store| store.generation.as_ref()) {
+                join::drop_ended_members(&mut seen.view, latest);
+            }
+            seen.store = Some(read);
+        }
+        let is_initial = |it: &Generation| it.initial_members.contains(instance);
+        let may_create = !has_data && seen.generation().is_none_or(is_initial);
         let view = seen.view.clone();
         if let Some(cluster) = join::running_cluster(&view) {
             self.read_own_member(&cluster, &mut seen).await;
@@ -111,12 +131,28 @@ impl<T: Transport> GroupProbe<T> {
                 self.orphaned_learners
                     .extend(orphaned.map(|member| member.id));
             }
-        } else if !has_data {
+        } else if may_create {
             seen.history = Some(history(aws, instance, &list, self.spec.found, clock).await);
         }
         seen.clock = self.client.transport().wall_clock();
         seen.lifecycle = aws.lifecycle().await?;
         Ok(seen)
+    }
+
+    /// Returns once this instance's member serves no read. It needs neither AWS nor the store.
+    pub async fn until_member_fails(&self, instance: &str) {
+        let mut peers = self.listed.iter().flat_map(|(_, list)| &list.peers);
+        let own = peers.find(|peer| peer.id == instance);
+        let url = own.and_then(|own| self.spec.client_url(own).parse().ok());
+        let transport = self.client.transport();
+        loop {
+            transport.sleep(WATCH_INTERVAL).await;
+            let Some(url) = &url else { return };
+            let (answer, _) = transport.ask(&self.etcd, url, Depth::Read).await;
+            if answer.read.is_err() {
+                return;
+            }
+        }
     }
 
     /// Asks what has become of the instances of the members that do not answer.
@@ -184,10 +220,18 @@ impl<T: Transport> GroupProbe<T> {
             .statuses
             .iter()
             .find(|status| join::is_own_member(&self.spec, &own, status.member));
+        let transport = self.client.transport.clone();
         if this.is_some_and(MemberStatus::is_healthy) {
+            // The others must reach each other before this member is taken away.
+            if self.spec.reset {
+                let counting = self
+                    .client
+                    .links
+                    .count_heartbeats(&*transport, &self.etcd, cluster);
+                seen.view.links.missing_heartbeats = counting.await;
+            }
             return;
         }
-        let transport = self.client.transport.clone();
         if self
             .release
             .as_ref()
@@ -425,7 +469,8 @@ pub async fn try_join_reads(spec: &JoinSpec, aws: &Aws) -> Result<String, AwsErr
     let id = aws.instance_id().await?;
     let instances = count(list_instances(aws).await?.peers.len(), "instance");
     let found = format!("it can read the group's {instances}");
-    aws.activities(&aws.group_name().await?, None).await?;
+    aws.activities(&aws.group_name().await?, false, None)
+        .await?;
     let own = aws.describe_instances("instance-id", &[&id]).await?;
     // A group outside CloudFormation has no resource, and may well have its cluster already.
     let has_resource = |own: &&Ec2Instance| !spec.found && own.tag(StackTags::RESOURCE).is_some();

@@ -18,7 +18,9 @@ pub async fn activities(aws: &impl AwsReader) -> (Vec<Activity>, Result<(), AwsE
         "DescribeScalingActivities",
         MAX_ACTIVITY_PAGES,
         async |token| {
-            let page = aws.activities(&aws.group_name().await?, token).await?;
+            let page = aws
+                .activities(&aws.group_name().await?, false, token)
+                .await?;
             activities.extend(page.activities);
             Ok(page.next_token)
         },

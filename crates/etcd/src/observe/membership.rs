@@ -240,7 +240,7 @@ pub async fn ask_about_quorum_through(
             answer @ QuorumAnswer::Own(MemberAnswer { needed: None, .. }) => {
                 other_may_stop(&mut client, &asked, &view)
                     .await
-                    .map_or(answer, QuorumAnswer::OtherMayStop)
+                    .map_or(answer, QuorumAnswer::MustStay)
             }
             answer => answer,
         }

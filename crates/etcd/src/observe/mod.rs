@@ -14,6 +14,7 @@ mod lock;
 mod membership;
 mod metrics;
 mod network;
+mod recovery;
 mod service;
 mod snapshot;
 
@@ -28,14 +29,16 @@ use url::Url;
 pub use self::cluster::{ClusterClient, LocalEndpoints};
 pub use self::discover::{Discovery, discover};
 pub use self::group::{GroupProbe, GroupWatch, is_being_deleted, try_join_reads};
+pub use self::instances::by_id as status_of_instance;
 pub use self::links::WARNINGS_INTERVAL;
 #[cfg(test)]
 pub use self::membership::ask_about_quorum_through;
 pub use self::membership::{MembershipProbe, ask_about_quorum};
 pub use self::metrics::{MemberMetrics, near_quota};
 pub use self::network::Network;
+pub use self::recovery::{StoreReader, possible_voters};
 pub use self::service::pending_stop;
-pub use self::snapshot::{NoSource, SnapshotSource, find_source};
+pub use self::snapshot::{NoSource, SnapshotSource, find_source, source_at};
 use aws::auto_scaling::Group;
 use aws::history::ActivityPage;
 use aws::{Auth, Aws, AwsError, Ec2Instance};
@@ -109,8 +112,8 @@ pub trait Transport {
     fn prefetch_metrics(&self, _spec: &EtcdSpec, _url: &Url, _max_age: Duration) {}
     /// Forgets the logins and measurements of all other endpoints.
     fn retain(&self, _addresses: &BTreeSet<String>) {}
-    /// The peer URLs of all members, from a peer port.
-    async fn members_at_peer_port(&self, spec: &EtcdSpec, url: &Url) -> Option<Vec<String>>;
+    /// The member list, from a peer port.
+    async fn members_at_peer_port(&self, spec: &EtcdSpec, url: &Url) -> Option<MemberList>;
 
     /// Opens a connection and sends nothing. `None` if the name does not resolve quickly.
     async fn port_state(&self, url: &Url) -> Option<PortState>;
@@ -159,8 +162,14 @@ pub trait AwsReader {
     async fn group_name(&self) -> Result<String, AwsError>;
     /// `None` if there is no such group.
     async fn describe_group(&self, name: &str) -> Result<Option<Group>, AwsError>;
-    /// One page of the group's scaling activities.
-    async fn activities(&self, group: &str, page: Option<&str>) -> Result<ActivityPage, AwsError>;
+    /// One page of the group's scaling activities. With `of_deleted_too`, also those of a deleted
+    /// group of this name.
+    async fn activities(
+        &self,
+        group: &str,
+        of_deleted_too: bool,
+        page: Option<&str>,
+    ) -> Result<ActivityPage, AwsError>;
     /// The instances that have one of these values for a filter.
     async fn describe_instances(
         &self,
@@ -190,9 +199,14 @@ impl AwsReader for Aws {
         self.api.describe_group(name).await
     }
 
-    async fn activities(&self, group: &str, page: Option<&str>) -> Result<ActivityPage, AwsError> {
+    async fn activities(
+        &self,
+        group: &str,
+        of_deleted_too: bool,
+        page: Option<&str>,
+    ) -> Result<ActivityPage, AwsError> {
         self.api
-            .describe_scaling_activities(group, false, page)
+            .describe_scaling_activities(group, of_deleted_too, page)
             .await
     }
 

@@ -185,7 +185,7 @@ impl Transport for Network {
         endpoints.retain(|address, _| addresses.contains(address));
     }
 
-    async fn members_at_peer_port(&self, spec: &EtcdSpec, url: &Url) -> Option<Vec<String>> {
+    async fn members_at_peer_port(&self, spec: &EtcdSpec, url: &Url) -> Option<MemberList> {
         http::members_at_peer_port(url, &spec.tls).await
     }
 

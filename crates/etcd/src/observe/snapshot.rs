@@ -61,6 +61,14 @@ impl Asked {
         list.members.iter().find(|member| member.id == list.member)
     }
 
+    fn failure(&self) -> NoSource {
+        let error = self.answer.list.as_ref().err().cloned();
+        NoSource::NoAnswer {
+            address: address(&self.url),
+            error: error.unwrap_or(EtcdError::NoGrpc("does not speak gRPC".into())),
+        }
+    }
+
     fn into_source(self) -> Option<SnapshotSource> {
         let list = self.list()?;
         let from_status = || self.answer.known_status()?.revision();
@@ -95,13 +103,7 @@ pub async fn find_source(
         tokio::time::sleep(Duration::from_secs(1)).await;
         asked = ask_cluster(&network, spec, other_hosts).await;
     }
-    let failure = asked.first().map_or(NoSource::NoMember, |first| {
-        let error = first.answer.list.as_ref().err().cloned();
-        NoSource::NoAnswer {
-            address: address(&first.url),
-            error: error.unwrap_or(EtcdError::NoGrpc("does not speak gRPC".into())),
-        }
-    });
+    let failure = asked.first().map_or(NoSource::NoMember, Asked::failure);
     let is_wanted = |one: &Asked| match &spec.member {
         Some(wanted) => one.own_member().is_some_and(|m| m.has_name_or_id(wanted)),
         None => local.contains(&one.url),
@@ -124,16 +126,7 @@ async fn with_endpoints(spec: &EtcdSpec) -> Result<EtcdSpec, NoSource> {
 }
 
 async fn ask_cluster(network: &Network, spec: &EtcdSpec, other_hosts: &[String]) -> Vec<Asked> {
-    let ask = async |url: Url| {
-        let time = Timestamp::now();
-        let (answer, connection) = network.ask(spec, &url, Depth::Status).await;
-        Asked {
-            url,
-            time,
-            answer,
-            connection,
-        }
-    };
+    let ask = |url| ask(network, spec, url);
     let mut asked = join_all(spec.endpoints.iter().cloned().map(ask)).await;
     if (asked.iter()).any(|one| one.is_linearizable() && one.is_direct()) {
         return asked;
@@ -153,4 +146,22 @@ async fn ask_cluster(network: &Network, spec: &EtcdSpec, other_hosts: &[String])
     let answers = join_all(others.into_iter().map(ask)).await;
     asked.extend(answers.into_iter().filter(is_same_cluster));
     asked
+}
+
+/// The member at this URL, whether or not it has quorum.
+pub async fn source_at(spec: &EtcdSpec, url: Url) -> Result<SnapshotSource, NoSource> {
+    let asked = ask(&Network::default(), spec, url).await;
+    let failure = asked.failure();
+    asked.into_source().ok_or(failure)
+}
+
+async fn ask(network: &Network, spec: &EtcdSpec, url: Url) -> Asked {
+    let time = Timestamp::now();
+    let (answer, connection) = network.ask(spec, &url, Depth::Status).await;
+    Asked {
+        url,
+        time,
+        answer,
+        connection,
+    }
 }

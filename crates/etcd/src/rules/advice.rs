@@ -1,5 +1,6 @@
 //! What a report adds to a verdict: the table, warnings, and commands for the reader to paste.
 
+use aws::store::StoreUrl;
 use base::text::{count, shell_word};
 use base::{EtcdEvidence, Evidence, Finding};
 
@@ -180,5 +181,15 @@ pub(super) fn etcdctl(spec: &EtcdSpec, live: &str, command: &str) -> String {
 }
 
 /// How to replace a member's data. It is given only where the other members have quorum.
-pub const START_OVER: &str = "the other members hold the data. To start over here: stop etcd, move its data directory away, \
-    delete its environment file, and run `cfn-ready join` or add the member again by hand";
+pub const START_OVER: &str = "the other members hold the data. To start over here, run `cfn-ready join --reset`. Without `join`: \
+    stop etcd, move its data directory away, and add the member again by hand";
+
+/// The command that says how a cluster without quorum comes back.
+pub fn recover_command(store: Option<&StoreUrl>) -> String {
+    let store = store.map_or("URL".into(), |url| shell_word(&url.to_string()));
+    format!("cfn-ready recover --store {store}")
+}
+
+/// What to do about a lost quorum where no store is configured.
+pub const WITHOUT_STORE: &str = "if half of the voters are gone for good, give this group's `join --watch` a store: \
+    it saves what survives, and `cfn-ready recover` then brings the cluster back. Do not stop or terminate a survivor";

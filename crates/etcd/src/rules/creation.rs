@@ -1,5 +1,6 @@
 //! Whether `join` may create a cluster.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aws::history::Activity;
@@ -8,9 +9,9 @@ use base::duration::format_duration;
 use base::text::{count, truncate};
 
 use super::gate::Refusal;
-use super::join::{Listener, has_record};
+use super::join::{Listener, has_quorum, has_record};
 use crate::spec::JoinSpec;
-use crate::view::{DiskState, EndpointAnswer, GroupStatus, PeerInstance};
+use crate::view::{DiskState, EndpointAnswer, GroupStatus, PeerInstance, StoreContents};
 
 /// `--found` counts only while the group and its instances are younger than this.
 const MAX_NEW_GROUP_AGE: Duration = Duration::from_secs(3600);
@@ -120,8 +121,7 @@ pub fn initial_members(
         |answer: &EndpointAnswer| match (Listener::of(answer), &answer.peer_port_members) {
             // The group has lost no instance, so it has only ever had these initial members.
             (Listener::Closed, _) | (Listener::Starting, None) => true,
-            (Listener::Starting, Some(urls)) => lists_the_same(urls.iter().collect()),
-            (Listener::NoQuorum(list), _) => {
+            (Listener::Starting, Some(list)) | (Listener::NoQuorum(list), _) => {
                 lists_the_same(list.members.iter().flat_map(|m| &m.peer_urls).collect())
             }
             _ => false,
@@ -144,4 +144,35 @@ pub fn initial_members(
         }
     }
     Ok(members)
+}
+
+/// Whether the store lets these initial members create an empty cluster: it is unused, or its
+/// record is of their creation.
+pub fn store_allows(store: &StoreContents, members: &BTreeSet<String>) -> bool {
+    match &store.generation {
+        Some(latest) => latest.restored.is_none() && latest.initial_members == *members,
+        None => store.snapshots.is_empty() && store.warnings.is_empty(),
+    }
+}
+
+/// Refuses `--restore-from` for an empty instance whose store has begun otherwise.
+pub fn check_restore_source(
+    spec: &JoinSpec,
+    seen: &GroupStatus,
+    disk: &DiskState,
+) -> Result<(), Refusal> {
+    let (Some(source), Some(store)) = (spec.restore_source(), seen.known_store()) else {
+        return Ok(());
+    };
+    let began_otherwise = match &store.generation {
+        Some(latest) => latest.began_with.as_ref() != Some(&source),
+        None => has_quorum(&seen.view),
+    };
+    if disk.has_data || !began_otherwise {
+        return Ok(());
+    }
+    Err(Box::new(Finding::broken(format!(
+        "--restore-from makes a separate cluster, but this group or its store already has one that \
+         did not begin with {source}. Use a new stack and a new store, or leave the flag out"
+    ))))
 }

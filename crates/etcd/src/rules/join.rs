@@ -12,6 +12,7 @@ use super::health::{ClusterHealth, MemberStatus};
 use super::instance::{self, MAX_EC2_LAG};
 use crate::client::grpc::{Alarm, Member};
 use crate::client::{EtcdError, MemberList};
+use crate::records::Generation;
 use crate::spec::{EtcdSpec, JoinSpec, member_url};
 use crate::view::{
     ClusterView, DiskState, EndpointAnswer, GroupStatus, InstanceStatus, PeerInstance, PortState,
@@ -70,9 +71,12 @@ impl<'a> Listener<'a> {
     }
 }
 
-/// Whether something accepts connections and answers no read. Its peer port may say more.
-pub fn is_starting(answer: &EndpointAnswer) -> bool {
-    Listener::of(answer) == Listener::Starting
+/// Whether something accepts connections and lists no members. Its peer port may say more.
+pub fn lists_only_at_peer_port(answer: &EndpointAnswer) -> bool {
+    matches!(
+        Listener::of(answer),
+        Listener::Starting | Listener::Learner | Listener::Refusing(_)
+    )
 }
 
 /// Each address at which a member serves, with its answer and its list.
@@ -120,6 +124,15 @@ pub fn check_one_cluster(view: &ClusterView) -> Result<(), Refusal> {
         "the group's instances belong to different clusters: {each}"
     ))
     .into())
+}
+
+/// Forgets the answers of members whose generation has ended, so that they hold up no joiner. One
+/// that has quorum all the same was forced to by hand, and stays in view.
+pub fn drop_ended_members(view: &mut ClusterView, latest: &Generation) {
+    view.answers.retain(|_, answer| {
+        !matches!(Listener::of(answer), Listener::NoQuorum(list)
+            if latest.has_replaced(&format!("{:x}", list.cluster)))
+    });
 }
 
 /// Whether all serving members list the same members in the same roles. Two that were asked a
@@ -303,6 +316,7 @@ pub fn check_may_add_learner(
     let runs_unknown_member = |peer: &&PeerInstance| {
         peer.is_active
             && peer.id != seen.instance
+            && !(seen.generation()).is_some_and(|latest| latest.has_old_instance(&peer.id))
             && listener_on(spec, peer, &seen.view) == Some(Listener::Starting)
     };
     match seen.group.iter().find(runs_unknown_member) {

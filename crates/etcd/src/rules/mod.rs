@@ -9,6 +9,8 @@
 //! | [`membership`] | Which member is this host's, and whether it must wait for a replacement. |
 //! | [`join`] | Whether a cluster may be created, a member removed or a learner added. |
 //! | [`quorum`] | Whether a FAILURE could cost quorum. |
+//! | [`snapshot`] | Whose store it is, when a snapshot is due, and which are kept. |
+//! | [`survivor`], [`proof`], [`recovery`] | What survives, whether quorum is lost for good, and what is restored. |
 
 pub mod advice;
 pub mod creation;
@@ -21,8 +23,11 @@ pub mod lock;
 mod member;
 pub mod membership;
 pub mod own_member;
+pub mod proof;
 pub mod quorum;
+pub mod recovery;
 pub mod snapshot;
+pub mod survivor;
 #[cfg(test)]
 mod tests;
 pub mod verdict;

@@ -7,14 +7,14 @@ use base::text::truncate;
 use base::{Finding, State};
 
 use super::advice::START_OVER;
-use super::gate::Refusal;
-use super::health::MemberStatus;
+use super::gate::{Refusal, gate};
+use super::health::{ClusterHealth, MemberStatus};
 use super::instance::{self};
 use super::join::{
     check_one_cluster, minor_release, running_cluster, runs_as_learner, serving, trouble,
 };
 use crate::client::grpc::Member;
-use crate::spec::JoinSpec;
+use crate::spec::{EtcdSpec, JoinSpec, Level};
 use crate::view::{DiskState, GroupStatus, JoinRecord, PeerInstance, PortState};
 
 /// For how long `join` waits for a member's data to appear, as on a volume that is attached late.
@@ -44,7 +44,8 @@ pub fn check_data_owner<'a>(
     Err(Box::new(match by_record.or(by_data) {
         Some(owner) => Finding::broken(format!(
             "{directory} holds the data of {} {}, and this is {instance}. `join` never deletes data. If the data came with \
-             the image, build the image without it",
+             the image, build the image without it. If it was restored by hand, let `join` restore instead: with \
+             `cfn-ready recover` in this stack, or with --restore-from in a new one",
             if instance::is_instance_id(owner) {
                 "instance"
             } else {
@@ -54,7 +55,8 @@ pub fn check_data_owner<'a>(
         )),
         None => Finding::broken(format!(
             "cannot tell whose data is in {directory}: {} is missing or cannot be used, and the data names no member. \
-             `join` never deletes data. If it is this instance's, write ETCD_NAME={instance} into {}",
+             `join` never deletes data. If it is this instance's, write ETCD_NAME={instance} into {}. If it was restored by \
+             hand, let `join` restore instead: with `cfn-ready recover` in this stack, or with --restore-from in a new one",
             spec.record_file().display(),
             spec.env_file.display()
         )),
@@ -77,6 +79,22 @@ pub fn check_data_is_lost(
         spec.data_dir.display(),
         format_duration(DATA_WAIT)
     ))))
+}
+
+/// Refuses `--reset` unless the gate lets this member be removed.
+pub fn check_may_reset(seen: &GroupStatus, this: &Member) -> Result<(), Refusal> {
+    let spec = EtcdSpec {
+        level: Level::MayRemove,
+        ..EtcdSpec::default()
+    };
+    let cluster = ClusterHealth::assess(Some(&format!("{:x}", this.id)), &seen.view);
+    let cluster = cluster.ok_or_else(|| Finding::unknown("no member lists the others"))?;
+    gate(&spec, &cluster, this)?;
+    if seen.local.is_stale || !seen.view.links.missing_heartbeats.is_empty() {
+        let reason = "waiting to see that the other members reach each other";
+        return Err(Finding::pending(reason).into());
+    }
+    Ok(())
 }
 
 /// Whether an earlier `join` may have sent the removal of its learner, before which it deletes the

@@ -38,6 +38,19 @@ pub enum OtherCluster {
          revision {ours}, so this one is another, or was restored or created anew"
     )]
     Revision { theirs: i64, ours: i64 },
+    #[error("this cluster has none of the initial members that the store's record names")]
+    InitialMembers,
+}
+
+/// The id of the generation's cluster, in hex, once its record or a snapshot has it.
+pub fn owner<'a>(
+    generation: Option<&'a Generation>,
+    snapshots: &'a [StoredSnapshot],
+) -> Option<&'a String> {
+    let generation = generation?;
+    let mut records = snapshots.iter().map(|snapshot| &snapshot.record);
+    let of_snapshot = records.find(|record| record.generation == generation.generation);
+    (generation.cluster_id.as_ref()).or(of_snapshot.map(|record| &record.origin.cluster_id))
 }
 
 /// Refuses a store that holds another cluster's snapshots. `snapshots` must have been listed before
@@ -50,18 +63,27 @@ pub fn check_owner(
     snapshots: &[StoredSnapshot],
     origin: &SnapshotOrigin,
 ) -> Result<(), OtherCluster> {
-    let current = generation.map_or(0, |generation| generation.generation);
+    let current = generation.map_or(1, |generation| generation.generation);
     let records = snapshots.iter().map(|snapshot| &snapshot.record);
     let origins = records
         .filter(|record| record.generation >= current)
         .map(|record| &record.origin);
-    let mut ids = (generation.iter().map(|generation| &generation.cluster_id))
-        .chain(origins.clone().map(|stored| &stored.cluster_id));
+    let mut ids = (generation
+        .iter()
+        .flat_map(|generation| &generation.cluster_id))
+    .chain(origins.clone().map(|stored| &stored.cluster_id));
     if let Some(theirs) = ids.find(|id| **id != origin.cluster_id) {
         return Err(OtherCluster::Id {
             theirs: theirs.clone(),
             ours: origin.cluster_id.clone(),
         });
+    }
+    if let Some(created) = generation.filter(|_| owner(generation, snapshots).is_none()) {
+        let names = origin.members.iter().map(|member| &member.name);
+        let mut names = names.chain([&origin.member]);
+        if !names.any(|name| created.initial_members.contains(name)) {
+            return Err(OtherCluster::InitialMembers);
+        }
     }
     match origins.map(|stored| stored.revision).max() {
         Some(theirs) if origin.linearizable && (1..theirs).contains(&origin.revision) => {
@@ -103,7 +125,9 @@ pub fn recent_enough<'a>(
                 !max_age.is_zero() && now.since(snapshot.modified) < UPLOAD_SILENT
             }
         };
-        is_as_good && age(snapshot, now).is_some_and(is_recent)
+        stored.cluster_id == origin.cluster_id
+            && is_as_good
+            && age(snapshot, now).is_some_and(is_recent)
     })
 }
 
@@ -143,11 +167,15 @@ pub fn has_final(
         && (record.emptied).is_some_and(|emptied| now.since(emptied) < FINAL_LASTS)
 }
 
-/// The snapshots that retention does not keep.
-pub fn expired(snapshots: &[StoredSnapshot], now: Timestamp) -> Vec<&StoredSnapshot> {
+/// The snapshots that retention does not keep. It keeps those that an order or a generation has `named`.
+pub fn expired<'a>(
+    snapshots: &'a [StoredSnapshot],
+    named: &[&str],
+    now: Timestamp,
+) -> Vec<&'a StoredSnapshot> {
     let complete = || snapshots.iter().filter(|snapshot| snapshot.is_complete());
     let linearizable = || complete().filter(|snapshot| snapshot.record.origin.linearizable);
-    let mut kept: BTreeSet<&str> = BTreeSet::new();
+    let mut kept: BTreeSet<&str> = named.iter().copied().collect();
 
     let latest = complete().take(ALWAYS_KEPT);
     let latest = latest.chain(linearizable().take(ALWAYS_KEPT));

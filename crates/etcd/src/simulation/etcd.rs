@@ -24,6 +24,7 @@ impl World {
         }
         self.send_heartbeats();
         self.serving = None;
+        let mut leading = Vec::new();
         for index in 0..self.clusters.len() {
             let cluster = &self.clusters[index];
             let up_on = |id| {
@@ -45,17 +46,21 @@ impl World {
             let up: Vec<_> = can_lead.map(|(id, _)| *id).collect();
             if !up.is_empty() {
                 self.serving = Some(index);
+                leading.push(index);
                 self.quorum_seen = self.now;
                 let cluster = &mut self.clusters[index];
                 cluster.has_taken_writes = true;
+                cluster.revision += 1;
                 if !up.contains(&cluster.leader) {
                     cluster.leader = up[self.rng.usize(..up.len())];
                     cluster.term += 1;
                 }
             }
         }
-        let writers = self.clusters.iter().filter(|c| c.has_taken_writes).count();
-        self.require(writers <= 1, Promise::OneCluster);
+        let writers = (0..self.clusters.len()).filter(|it| self.clusters[*it].has_taken_writes);
+        let is_one = writers.filter(|it| !self.has_ended(*it)).count() <= 1;
+        let is_current = leading.into_iter().all(|it| !self.has_ended(it));
+        self.require(is_one && is_current, Promise::OneCluster);
         let Some(cluster) = self.serving else { return };
         let in_touch: Vec<_> = existing
             .into_iter()
@@ -73,6 +78,8 @@ impl World {
             }
         }
         for host in in_touch {
+            self.hosts[host].revision = self.clusters[cluster].revision;
+            self.hosts[host].has_served = true;
             if self.hosts[host].known != self.clusters[cluster].members {
                 self.events += 1;
                 self.hosts[host].known = self.clusters[cluster].members.clone();
@@ -91,6 +98,7 @@ impl World {
         // A member that has been removed runs on until it reaches a peer.
         let is_unaware = self.hosts[number].running_since.is_some() && !self.is_connected(number);
         let runs = may_run && (self.member_on(number).is_some() || is_unaware);
+        self.hosts[number].has_served &= runs;
         let since = &mut self.hosts[number].running_since;
         self.events += u64::from(runs != since.is_some());
         *since = runs.then(|| since.unwrap_or(self.now));
@@ -141,6 +149,7 @@ impl World {
         if let Some(id) = members.iter().find(is_own).map(|member| member.id) {
             host.data = Some((cluster, id));
             host.known = members.clone();
+            host.revision = 0;
             host.disk.has_data = true;
             self.note(number, format!("etcd starts as {id:x}"));
         }
@@ -185,8 +194,8 @@ impl World {
         }
         let before = self.clusters[cluster].lock_record();
         self.events += u64::from(write.record.is_none());
-        self.serial += 1;
-        let revision = self.serial as i64;
+        self.clusters[cluster].revision += 1;
+        let revision = self.clusters[cluster].revision;
         self.clusters[cluster].lock = write.record.as_ref().map(|record| KeyValue {
             revision,
             value: record.encode(),

@@ -36,6 +36,7 @@ impl Simulation {
                 world.power_off(host, pause);
                 world.hosts[host].data = None;
                 world.hosts[host].disk.has_data = false;
+                world.hosts[host].disk.restored = None;
                 self.kill(host, |_| true);
             }
             2..=4 if may_be_retained => {
@@ -112,6 +113,7 @@ impl Simulation {
                     });
                 }
             }
+            25 => world.store.down_until = until,
             _ => {
                 world.note(host, "its commands are killed");
                 self.kill(host, |command| command != Command::Unlock);

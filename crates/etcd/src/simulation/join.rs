@@ -2,13 +2,17 @@
 
 use std::time::Duration;
 
+use aws::store::StoreUrl;
+
+use super::Command;
 use super::promises::Promise;
 use super::replies::Replies;
 use super::world::World;
 use crate::client::EtcdError;
-use crate::join::{Join, JoinAction, JoinChange, JoinError, JoinEvent};
-use crate::observe::GroupProbe;
-use crate::spec::JoinSpec;
+use crate::join::{Join, JoinAction, JoinChange, JoinError, JoinEvent, SurvivorSave};
+use crate::observe::{GroupProbe, Transport};
+use crate::records::SnapshotReason;
+use crate::spec::{JoinSpec, RecoveryPolicy};
 use crate::view::GroupStatus;
 
 use super::processes::Process;
@@ -21,21 +25,33 @@ impl Process {
     pub async fn join(mut self) -> bool {
         let etcd = self.lock_spec().etcd;
         let spec = JoinSpec {
-            endpoint: etcd.endpoints[0].clone(),
-            size: self.setup.size,
-            env_file: "/env".into(),
-            data_dir: "/data".into(),
-            state_dir: "/state".into(),
-            lock_key: String::new(),
-            peer_url: None,
-            found: false,
-            dry_run: false,
-            is_supervised: true,
+            store: self
+                .setup
+                .recovery
+                .map(|_| StoreUrl::Directory("/store".into())),
+            recover: self.setup.recovery.unwrap_or(RecoveryPolicy::Never),
+            watch: self.setup.recovery.is_some(),
+            ..JoinSpec::for_test(self.setup.size)
         };
         let mut probe = GroupProbe::new(self.io.clone(), &spec, &etcd);
         let timeout = self.io.world().rng.choice(JOIN_TIMEOUTS).unwrap();
         let mut machine = Join::new(spec, Duration::from_secs(timeout), self.writer());
-        let instance = self.instance();
+        loop {
+            let (is_voter, successor) = self.drive(machine, &mut probe).await;
+            match successor {
+                Some(successor) => machine = successor,
+                None => return is_voter,
+            }
+            self.began = self.io.now();
+        }
+    }
+
+    async fn drive(
+        &mut self,
+        mut machine: Join,
+        probe: &mut GroupProbe<Replies>,
+    ) -> (bool, Option<Join>) {
+        let (instance, etcd) = (self.instance(), probe.etcd.clone());
         for first in [
             JoinEvent::Start,
             JoinEvent::Stop {
@@ -49,6 +65,9 @@ impl Process {
                     match action {
                         JoinAction::Finish => {}
                         JoinAction::Sleep(pause) => self.rest(pause, [machine.finding()]).await,
+                        JoinAction::WaitForFailure { instance } => {
+                            probe.until_member_fails(&instance).await
+                        }
                         JoinAction::ReadDisk => {
                             next = Some(JoinEvent::DiskRead {
                                 instance: instance.clone(),
@@ -61,19 +80,23 @@ impl Process {
                             is_optional,
                         } => {
                             self.begin_poll();
-                            next = Some(match probe.poll(&self.io, &instance, has_data).await {
-                                Ok(seen) => {
-                                    if let Some(answer) = probe.own_answer(&seen) {
-                                        self.io.world().hosts[self.host].last_answer = Some(answer);
+                            let store = self.setup.recovery.map(|_| &self.io);
+                            next = Some(
+                                match probe.poll(&self.io, store, &instance, has_data).await {
+                                    Ok(seen) => {
+                                        if let Some(answer) = probe.own_answer(&seen) {
+                                            self.io.world().hosts[self.host].last_answer =
+                                                Some(answer);
+                                        }
+                                        JoinEvent::Polled(seen.into(), disk(&self.io))
                                     }
-                                    JoinEvent::Polled(seen.into(), disk(&self.io))
-                                }
-                                Err(_) if is_optional => JoinEvent::Polled(
-                                    GroupStatus::empty(instance).into(),
-                                    disk(&self.io),
-                                ),
-                                Err(error) => JoinEvent::Failed(JoinError::Aws(error)),
-                            });
+                                    Err(_) if is_optional => JoinEvent::Polled(
+                                        GroupStatus::empty(instance).into(),
+                                        disk(&self.io),
+                                    ),
+                                    Err(error) => JoinEvent::Failed(JoinError::Aws(error)),
+                                },
+                            );
                         }
                         JoinAction::PollEtcd { instance } => {
                             self.begin_poll();
@@ -84,14 +107,13 @@ impl Process {
                         JoinAction::Apply(change) => {
                             let target = probe.client.connect(&etcd, None).await;
                             let result = self.apply(change, target).await;
-                            next = Some(
-                                result.unwrap_or_else(|error| JoinEvent::Failed(error.into())),
-                            );
+                            next = Some(result.unwrap_or_else(JoinEvent::Failed));
                         }
                     }
                 }
             }
         }
+        let successor = machine.successor();
         let result = machine.into_result();
         let mut world = self.io.world();
         world.note(self.host, format!("join ends: {}", result.reason));
@@ -106,14 +128,14 @@ impl Process {
             .is_some_and(|member| member.is_learner);
         let is_voter = world.hosts[self.host].data.is_some() && !is_learner;
         world.require(is_voter || !result.is_ready(), Promise::ReadyMeansVoter);
-        result.is_ready()
+        (result.is_ready(), successor)
     }
 
     async fn apply(
         &mut self,
         change: JoinChange,
         target: Result<usize, EtcdError>,
-    ) -> Result<JoinEvent, EtcdError> {
+    ) -> Result<JoinEvent, JoinError> {
         self.note(format!("join: {change}"));
         let (host, polled) = (self.host, self.polled);
         match change {
@@ -160,16 +182,67 @@ impl Process {
                 };
                 self.call(target, promote).await?
             }
+            JoinChange::CreateGeneration(generation) => {
+                self.write_store(move |world| world.create_generation(*generation))
+                    .await?
+            }
+            JoinChange::WriteReport(generation, report) => {
+                self.write_store(move |world| {
+                    let reports = world.store.reports.entry(generation).or_default();
+                    reports.insert(report.instance.clone(), *report);
+                    world.events += 1;
+                })
+                .await?
+            }
+            JoinChange::SaveSurvivor(save) => {
+                return Ok(JoinEvent::SurvivorSaved(self.save_survivor(&save).await));
+            }
+            JoinChange::Restore(job) => {
+                self.io.world().hosts[host].disk.restored = None;
+                self.io
+                    .reach_store()
+                    .await
+                    .map_err(|cause| failed(cause, false))?;
+                self.strike_sometimes();
+                self.io.delay(10_000).await;
+                if !self.io.world().restore(host, &job) {
+                    return Err(failed("it is damaged".into(), true));
+                }
+                self.strike_sometimes();
+            }
             local => {
                 self.io.delay(100).await;
                 let mut world = self.io.world();
+                if let JoinChange::InstallRestored(_) = local {
+                    world.install(host);
+                }
+                if let (JoinChange::MoveDataAside(_), Some((cluster, _))) =
+                    (&local, world.hosts[host].data)
+                {
+                    let has_ended = world.has_ended(cluster);
+                    world.require(has_ended, Promise::DataIsKept);
+                    world.count("moved aside");
+                }
                 let host = &mut world.hosts[host];
                 match local {
                     JoinChange::WriteEnvironment(record) => {
                         host.disk.environment = Some(record.environment.clone());
                         host.disk.record = Some(record);
                     }
-                    JoinChange::SaveRecord(record) => host.disk.record = Some(record),
+                    JoinChange::SaveRecord(record) | JoinChange::InstallRestored(record) => {
+                        host.disk.record = Some(record)
+                    }
+                    JoinChange::DiscardRestored => host.disk.restored = None,
+                    JoinChange::MoveDataAside(record) => {
+                        host.disk.record = Some(record);
+                        host.disk.environment = None;
+                        host.disk.has_data = false;
+                        host.data = None;
+                        host.last_answer = None;
+                        host.may_etcd_start = false;
+                        host.may_stop_until = None;
+                        world.settle();
+                    }
                     JoinChange::DeleteEnvironment => host.disk.environment = None,
                     _ => host.may_etcd_start = true,
                 }
@@ -177,4 +250,61 @@ impl Process {
         }
         Ok(JoinEvent::Applied)
     }
+
+    /// The few seconds of a restore would otherwise seldom meet a fault.
+    fn strike_sometimes(&self) {
+        let (host, simulation) = (self.host, self.simulation.clone());
+        let pause = self.io.world().up_to(Duration::from_secs(3));
+        if self.io.world().rng.u8(..8) == 0 {
+            self.simulation.after(pause, move |world| {
+                world.count("restorer struck");
+                if world.rng.bool() {
+                    world.terminate_if_exists(host);
+                }
+                simulation.kill(host, |command| command == Command::Join);
+            });
+        }
+    }
+
+    /// A write whose reply is lost may take effect long after.
+    async fn write_store(
+        &self,
+        effect: impl FnOnce(&mut World) + 'static,
+    ) -> Result<(), JoinError> {
+        self.io
+            .reach_store()
+            .await
+            .map_err(|cause| failed(cause, false))?;
+        if !self.io.world().is_unlucky(10) {
+            effect(&mut self.io.world());
+            return Ok(());
+        }
+        let pause = self.io.world().up_to(Duration::from_secs(30));
+        self.simulation.after(pause, effect);
+        Err(failed("no answer".into(), false))
+    }
+
+    async fn save_survivor(&self, save: &SurvivorSave) -> Result<String, String> {
+        let source = self
+            .io
+            .world()
+            .hosts
+            .iter()
+            .position(|it| it.id == save.instance)
+            .unwrap();
+        let is_reached = |world: &World| {
+            source == self.host || (world.is_up(source) && world.is_connected(self.host))
+        };
+        let data = Some(self.io.world())
+            .filter(|it| is_reached(it))
+            .and_then(|it| it.read_data(source));
+        let data = data.ok_or("it does not answer")?;
+        self.io.delay(8_000).await;
+        self.io.reach_store().await?;
+        self.io.world().save(data, SnapshotReason::Survivor)
+    }
+}
+
+fn failed(cause: String, is_damaged: bool) -> JoinError {
+    JoinError::Recovery { cause, is_damaged }
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use aws::store::StoreUrl;
 use base::Timing;
 use base::retry::RetryClass;
+use futures_util::future::OptionFuture;
 
 use super::world::{Setup, World};
 use crate::client::lock::LockStage;
 use crate::leave::{Departure, Destination, HookReply, Leave, LeaveAction, LeaveEvent, LeavePoll};
 use crate::lock::{Release, UnlockReason};
-use crate::observe::{GroupWatch, Transport};
+use crate::observe::{GroupWatch, StoreReader, Transport};
+use crate::records::SnapshotReason;
 use crate::spec::{HookResult, LeaveSpec, Level};
 
 use super::processes::{MAX_IN_FLIGHT, Process, TIMEOUT};
@@ -28,7 +30,11 @@ impl Process {
             hook: String::new(),
             lock: Some(self.lock_spec()),
             removes_member,
-            store: (self.host.is_multiple_of(2)).then(|| StoreUrl::Directory("/store".into())),
+            store: self
+                .setup
+                .recovery
+                .map(|_| StoreUrl::Directory("/store".into())),
+            restore_tool: None,
             drain: drains.then(String::new),
             drain_limit: TIMEOUT,
             on_return: String::new(),
@@ -110,7 +116,11 @@ impl Process {
                             None
                         };
                         let capacity = group.capacity.borrow().clone();
+                        let remembered = probe.last.as_ref().map(|last| last.cluster_id.clone());
+                        let has_ended = !status.member().is_some_and(|this| this.is_healthy)
+                            && self.has_generation_ended(remembered).await;
                         event = LeaveEvent::Polled(Box::new(LeavePoll {
+                            has_ended,
                             status,
                             capacity,
                             leader,
@@ -134,14 +144,7 @@ impl Process {
                     }
                     // The cluster may change meanwhile, so the gate's yes must be renewed.
                     LeaveAction::Snapshot(reason, _) => {
-                        self.io.delay(30_000).await;
-                        let has_failed = self.io.world().is_unlucky(20);
-                        let result = if has_failed {
-                            Err(String::new())
-                        } else {
-                            Ok(())
-                        };
-                        event = LeaveEvent::SnapshotEnded(reason, result);
+                        event = LeaveEvent::SnapshotEnded(reason, self.snapshot(reason).await);
                     }
                     LeaveAction::MoveLeader { from, to } => {
                         let target = probe.client.connect(&probe.spec, Some(from)).await;
@@ -175,6 +178,40 @@ impl Process {
                     }
                 }
             }
+        }
+    }
+
+    async fn has_generation_ended(&self, remembered: Option<String>) -> bool {
+        let Some(Ok(Some(latest))) =
+            OptionFuture::from(self.setup.recovery.map(|_| self.io.generation())).await
+        else {
+            return false;
+        };
+        let on_disk = self.io.world().disk(self.host).cluster_id;
+        on_disk
+            .or(remembered)
+            .is_some_and(|id| latest.has_replaced(&id))
+    }
+
+    /// From a member with quorum if this one has none, and else from this host's data.
+    async fn snapshot(&self, reason: SnapshotReason) -> Result<(), String> {
+        self.io.reach_store().await?;
+        let data = {
+            let mut world = self.io.world();
+            if reason == SnapshotReason::Final {
+                let (number, id) = (world.store.number(), world.hosts[self.host].id.clone());
+                world.store.noticed.entry(number).or_default().insert(id);
+            }
+            let hosts = [self.host].into_iter().chain(world.existing());
+            let mut reached =
+                hosts.filter(|host| world.has_quorum(*host) && world.is_connected(self.host));
+            world.read_data(reached.next().unwrap_or(self.host))
+        };
+        self.io.delay(30_000).await;
+        self.io.reach_store().await?;
+        match data {
+            Some(data) => self.io.world().save(data, reason).map(drop),
+            None => Ok(()),
         }
     }
 

@@ -1,12 +1,14 @@
 //! Plays seeded histories of one group, from its creation on, against `check`, `gate`, `lock`,
-//! `unlock`, `join`, `leave` and `run`'s question about quorum, on a virtual clock.
+//! `unlock`, `join`, `leave`, `recover` and `run`'s question about quorum, on a virtual clock.
 //!
 //! `world` is the true state, `etcd` changes it as etcd would, and `promises` judges by it. `replies`
 //! answers the real observer's calls from it. `processes`, `join` and `leave` run the real machines,
-//! and so the real rules. This file schedules them, and `faults` disturbs them.
+//! and so the real rules. This file schedules them, and `faults` disturbs them. Half of the histories
+//! have a `store`, and meet `disasters`.
 //!
 //! `CFN_READY_HISTORIES` sets how many histories each test plays, and `CFN_READY_SEED` the first seed.
 
+mod disasters;
 mod etcd;
 mod faults;
 mod join;
@@ -14,6 +16,7 @@ mod leave;
 mod processes;
 mod promises;
 mod replies;
+mod store;
 mod tests;
 mod world;
 
@@ -30,11 +33,20 @@ use self::processes::Process;
 use self::promises::Promise;
 use self::replies::Replies;
 use self::world::{Setup, World};
-use super::spec::Level;
+use super::spec::{Level, RecoveryPolicy};
 
 const SECOND: Duration = Duration::from_secs(1);
 /// For how long faults strike and work is handed out, once the cluster exists.
 const FAULTS_LAST: Duration = Duration::from_secs(120);
+
+const POLICIES: [RecoveryPolicy; 5] = [
+    RecoveryPolicy::Planned,
+    RecoveryPolicy::Planned,
+    RecoveryPolicy::Always,
+    RecoveryPolicy::Always,
+    RecoveryPolicy::Never,
+];
+const MAX_DISASTERS: u8 = 2;
 
 /// The commands that a host runs at most one of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -155,7 +167,7 @@ impl Simulation {
 
     fn supervise(&self) {
         let mut world = self.world();
-        while world.active().len() < world.setup.size {
+        while world.active().len() < world.capacity(world.now) {
             world.launch();
             let host = world.hosts.len() - 1;
             faults::change_aws_lag(&mut world, host);
@@ -183,7 +195,17 @@ impl Simulation {
                     .map(|(command, _)| (host, *command)),
             );
         }
+        let has_store = world.setup.recovery.is_some();
+        let is_snapshot_due = has_store && world.rng.u8(..40) == 0;
+        let is_operator_due =
+            has_store && world.quorum_seen + 20 * SECOND < now && world.rng.u8(..30) == 0;
         drop(world);
+        if is_snapshot_due {
+            self.save_on_schedule();
+        }
+        if is_operator_due {
+            self.schedule(now, None, self.clone().recover().boxed_local());
+        }
         for (host, command) in due {
             if !self.scheduler.borrow_mut().started.insert((host, command)) {
                 continue;
@@ -288,11 +310,13 @@ fn play(seed: u64, max_aws_lag: Duration) -> World {
         removes_member: size == 1 || rng.u8(..3) > 0,
         drains: rng.u8(..3) == 0,
         max_aws_lag,
+        recovery: rng.choice(POLICIES).filter(|_| rng.bool()),
+        can_raise_revision: rng.u8(..8) > 0,
     };
     // Some histories are calm, so that whole rolls get done, and some are stormy.
     let fault_rarity = rng.choice([6, 20, 100]).unwrap();
     let simulation = Simulation::new(setup, rng, FAULTS_LAST + max_aws_lag);
-    let mut has_work = false;
+    let (mut has_work, mut disasters) = (false, 0);
     while simulation.world.borrow().now < simulation.world.borrow().faults_end {
         let mut world = simulation.world();
         if world.broken.is_some() {
@@ -310,7 +334,17 @@ fn play(seed: u64, max_aws_lag: Duration) -> World {
         let is_work_due = world.created.is_some() && (!has_work || world.is_unlucky(60));
         let is_fault_due = world.is_unlucky(fault_rarity);
         let is_question_due = world.created.is_some() && world.is_unlucky(5);
+        let may_meet_disaster = setup.recovery.is_some()
+            && world.created.is_some()
+            && disasters < MAX_DISASTERS
+            && world.capacity(world.now) > 0;
+        let is_disaster_due =
+            may_meet_disaster && world.is_unlucky(if disasters == 0 { 40 } else { 400 });
         drop(world);
+        if is_disaster_due {
+            disasters += 1;
+            simulation.strike_disaster();
+        }
         if is_work_due {
             has_work = true;
             simulation.give_work();
@@ -323,12 +357,12 @@ fn play(seed: u64, max_aws_lag: Duration) -> World {
         }
         simulation.tick();
     }
-    // A cluster that has lost a majority for good is beyond us. Any other comes to rest.
-    let limit = (900 * SECOND + 4 * max_aws_lag) * size as u32;
+    // A cluster that has lost a majority for good and has no snapshot is beyond us. Any other comes to rest.
+    let limit = (900 * SECOND + 4 * max_aws_lag) * (size as u32 + 3);
     let calm = simulation.world().now + 60 * SECOND + max_aws_lag;
     let is_lost = |world: &World| {
         world.now > calm
-            && (world.quorum_seen + 60 * SECOND < world.now
+            && (world.quorum_seen + 60 * SECOND < world.now && !world.store.can_restore()
                 || world.now > calm + 600 * SECOND && world.waits_for_hook_timeout())
     };
     let is_over = simulation.play_until(limit, |world| world.is_at_rest() || is_lost(world));

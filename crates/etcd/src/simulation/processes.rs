@@ -32,7 +32,7 @@ pub struct Process {
     pub io: Replies,
     pub host: usize,
     pub setup: Setup,
-    began: Duration,
+    pub began: Duration,
     /// When its last poll began, and since when this host's etcd had been running then.
     pub polled: Duration,
     etcd_since: Option<Duration>,

@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
+use super::SECOND;
 use super::world::World;
 use crate::client::lock::{LockRecord, LockStage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
-    /// At most one cluster ever takes writes.
+    /// At most one cluster ever takes writes, but for a restore, after which the old one takes none.
     OneCluster,
     /// No yes of `lock`, `leave`, `gate` or `spare` costs quorum.
     StopKeepsQuorum,
@@ -34,7 +35,15 @@ pub enum Promise {
     DataIsKept,
     /// A retained instance is neither drained nor removed.
     RetainedStays,
-    /// Once the faults stop, a group that has quorum comes to rest, and everyone gets a turn.
+    /// A generation ends only if it can never have quorum again.
+    RestoreNeedsProof,
+    /// Without an order, only `--recover` lets a snapshot be restored.
+    RestoreFollowsPolicy,
+    /// A restore has all that a final snapshot holds, and without an order all that a survivor does.
+    RestoreKeepsData,
+    /// Where the tool can raise the revision, it ends up above every earlier one.
+    RevisionGoesUp,
+    /// Once the faults stop, a group that has quorum or a snapshot comes to rest, and everyone gets a turn.
     ComesToRest,
 }
 
@@ -81,6 +90,7 @@ impl World {
     /// Whether the other voters keep quorum once this host's member has stopped, or been `removed`.
     pub fn can_spare(&self, host: usize, polled: Duration, removed: bool) -> bool {
         match (self.hosts[host].data, self.member_on(host)) {
+            (Some((cluster, _)), _) if self.has_ended(cluster) => true,
             (Some((cluster, _)), Some(member)) if !member.is_learner => {
                 let (up, voters) = self.votes_since(cluster, polled, Some(member.id));
                 2 * up > voters - usize::from(removed)
@@ -126,6 +136,12 @@ impl World {
             .member_on(host)
             .is_some_and(|member| !member.is_learner);
         let has_served = is_voter && self.clusters.iter().any(|cluster| cluster.has_taken_writes);
+        let has_ended = self.hosts[host]
+            .data
+            .is_some_and(|(it, _)| self.has_ended(it));
+        let may_see_empty_group = self.emptied.is_some()
+            && polled < self.emptied_until + self.setup.max_aws_lag + 40 * SECOND;
+        let has_served = has_served && !has_ended && !may_see_empty_group;
         let is_done = (self.hosts[host].was_drained || !self.setup.drains)
             && !(has_served && self.setup.removes_member);
         self.require(is_done, Promise::LeaveFinishesItsWork);

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::world::{Host, World};
-use crate::client::grpc::{Alarm, KeyValue, StatusResponse};
+use crate::client::grpc::{Alarm, KeyValue, ResponseHeader, StatusResponse};
 use crate::client::{EtcdError, MemberList};
 use crate::observe::{AwsReader, Depth, MemberMetrics, Transport};
 use crate::spec::EtcdSpec;
@@ -97,6 +97,7 @@ impl Replies {
             .ok_or_else(no_answer)?;
         match host.known.iter().find(|member| member.id == id) {
             Some(own) if own.client_urls.is_empty() => Err(no_answer()),
+            _ if world.setup.recovery.is_some() && !host.has_served => Err(no_answer()),
             Some(own) if own.is_learner => Err(EtcdError::Learner),
             _ => Ok(MemberList {
                 cluster: cluster as u64 + 1,
@@ -182,6 +183,12 @@ impl Transport for Replies {
                 .unwrap_or_default(),
         };
         let status = StatusResponse {
+            header: Some(ResponseHeader {
+                revision: world.hosts[target].revision,
+                ..ResponseHeader::default()
+            })
+            // Otherwise `check` would compare the revisions of members that were asked at different times.
+            .filter(|_| cluster.is_none()),
             version: "3.5.16".into(),
             leader: cluster.map_or(0, |cluster| world.clusters[cluster].leader),
             ..StatusResponse::default()
@@ -243,10 +250,14 @@ impl Transport for Replies {
     }
 
     /// Every other peer port keeps us out, as one with a CA of its own does.
-    async fn members_at_peer_port(&self, _: &EtcdSpec, url: &Url) -> Option<Vec<String>> {
+    async fn members_at_peer_port(&self, _: &EtcdSpec, url: &Url) -> Option<MemberList> {
         let target = self.listener(url).ok().filter(|target| target % 2 == 0)?;
-        let known = &self.world().hosts[target].known;
-        Some(known.iter().flat_map(|m| m.peer_urls.clone()).collect())
+        let host = &self.world().hosts[target];
+        Some(MemberList {
+            cluster: host.data?.0 as u64 + 1,
+            members: host.known.clone(),
+            ..MemberList::default()
+        })
     }
 
     async fn port_state(&self, url: &Url) -> Option<PortState> {
@@ -315,7 +326,9 @@ impl AwsReader for Replies {
     async fn describe_group(&self, _: &str) -> Result<Option<Group>, AwsError> {
         let then = self.aws_time().await?;
         let world = self.world();
-        let listed = launched_by(&world, then).filter(|host| !had_happened(host.terminated, then));
+        let listed = launched_by(&world, then).filter(|host| {
+            !had_happened(host.terminated, then) && !had_happened(host.detached, then)
+        });
         let instance = |host: &Host| {
             let state = if had_happened(host.noticed, then) {
                 "Terminating:Wait"
@@ -326,19 +339,40 @@ impl AwsReader for Replies {
         };
         let instances: Vec<_> = listed.map(instance).collect();
         let group =
-            json!({ "DesiredCapacity": world.setup.size.to_string(), "Instances": instances });
+            json!({ "DesiredCapacity": world.capacity(then).to_string(), "Instances": instances });
         Ok(Some(serde_json::from_value(group).unwrap()))
     }
 
-    async fn activities(&self, _: &str, _: Option<&str>) -> Result<ActivityPage, AwsError> {
+    async fn activities(
+        &self,
+        _: &str,
+        _: bool,
+        _: Option<&str>,
+    ) -> Result<ActivityPage, AwsError> {
         let then = self.aws_time().await?;
         let launch = |host: &Host| Activity {
             description: format!("Launching a new EC2 instance: {}", host.id),
             start_time: Timestamp::from_secs(host.launched.as_secs() as i64),
             ..Activity::default()
         };
+        // Every other termination is left out, so that EC2 alone must show it.
+        let termination = |host: &Host| {
+            let at = host
+                .terminated
+                .filter(|at| *at <= then && host.detached.is_none())?;
+            Some(Activity {
+                description: format!("Terminating EC2 instance: {}", host.id),
+                start_time: Timestamp::from_secs(at.as_secs() as i64),
+                status_code: "Successful".into(),
+                ..Activity::default()
+            })
+        };
+        let world = self.world();
+        let terminations = launched_by(&world, then).step_by(2).filter_map(termination);
         Ok(ActivityPage {
-            activities: launched_by(&self.world(), then).map(launch).collect(),
+            activities: terminations
+                .chain(launched_by(&world, then).map(launch))
+                .collect(),
             next_token: None,
         })
     }
@@ -395,7 +429,7 @@ impl AwsReader for Replies {
     }
 
     async fn location(&self) -> Option<String> {
-        Some(self.world().hosts[self.host].is_elsewhere.to_string())
+        Some(format!("1/{}", self.world().hosts[self.host].is_elsewhere))
     }
 
     async fn resource_status(&self, _: &str, _: &str) -> Result<String, AwsError> {

@@ -45,7 +45,7 @@ fn play_histories(
 
 #[test]
 fn every_promise_holds_while_aws_lags_by_seconds() {
-    let counts = play_histories(40, 15 * SECOND, &[]);
+    let counts = play_histories(80, 15 * SECOND, &[]);
     for event in [
         "left",
         "rebooted",
@@ -66,6 +66,11 @@ fn every_promise_holds_while_aws_lags_by_seconds() {
         "check says no",
         "quorum can spare it",
         "quorum may need it",
+        "restored as planned",
+        "restored by order",
+        "restored without an order",
+        "moved aside",
+        "majority cut off",
         "at rest",
     ] {
         assert!(counts.contains_key(event), "no history has: {event}");
@@ -97,6 +102,8 @@ fn running_cluster(seed: u64) -> Simulation {
         removes_member: true,
         drains: false,
         max_aws_lag: SECOND,
+        recovery: None,
+        can_raise_revision: true,
     };
     let simulation = Simulation::new(setup, fastrand::Rng::with_seed(seed), Duration::ZERO);
     assert!(

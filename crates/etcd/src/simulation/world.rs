@@ -6,9 +6,11 @@ use std::time::Duration;
 use base::MemberAnswer;
 
 use super::promises::Promise;
+use super::store::{Store, cluster_id};
 use crate::client::grpc::{KeyValue, Member};
 use crate::client::lock::LockRecord;
 use crate::leave::Departure;
+use crate::spec::RecoveryPolicy;
 use crate::view::DiskState;
 
 /// One instance.
@@ -22,6 +24,7 @@ pub struct Host {
     pub noticed: Option<Duration>,
     pub retained: Option<Duration>,
     pub terminated: Option<Duration>,
+    pub detached: Option<Duration>,
     /// The host is off, its etcd is down, or it is cut off from all others, until then.
     pub off_until: Duration,
     pub down_until: Duration,
@@ -50,6 +53,10 @@ pub struct Host {
     pub data: Option<(usize, u64)>,
     /// The members as its etcd last heard of them.
     pub known: Vec<Member>,
+    /// The revision that its data has.
+    pub revision: i64,
+    /// Its etcd has had quorum since it last started.
+    pub has_served: bool,
     /// Since when its etcd has been running, if it is.
     pub running_since: Option<Duration>,
 
@@ -79,6 +86,7 @@ pub struct Cluster {
     pub term: u64,
     pub leader: u64,
     pub has_taken_writes: bool,
+    pub revision: i64,
     /// The member that has raised NOSPACE.
     pub alarm: Option<u64>,
     /// When each member could last vote.
@@ -103,6 +111,9 @@ pub struct Setup {
     pub removes_member: bool,
     pub drains: bool,
     pub max_aws_lag: Duration,
+    /// `None` without a store. With one, `join` keeps watch, and disasters strike.
+    pub recovery: Option<RecoveryPolicy>,
+    pub can_raise_revision: bool,
 }
 
 pub struct World {
@@ -114,6 +125,12 @@ pub struct World {
     pub hosts: Vec<Host>,
     pub clusters: Vec<Cluster>,
     pub cuts: Vec<Cut>,
+    pub store: Store,
+    /// The group's desired capacity is 0 from this time, if there is one, until the next.
+    pub emptied: Option<Duration>,
+    pub emptied_until: Duration,
+    /// When the operator last terminated instances that stood in the way of a recovery.
+    pub operator_acted: Duration,
     /// How many rounds of link heartbeats have been sent.
     pub heartbeat_rounds: u64,
     /// The cluster that has quorum now.
@@ -144,6 +161,10 @@ impl World {
             hosts: Vec::new(),
             clusters: Vec::new(),
             cuts: Vec::new(),
+            store: Store::default(),
+            emptied: None,
+            emptied_until: Duration::ZERO,
+            operator_acted: Duration::ZERO,
             heartbeat_rounds: 0,
             serving: None,
             quorum_seen: Duration::ZERO,
@@ -187,8 +208,19 @@ impl World {
     /// Those of them that have had no notice.
     pub fn active(&self) -> Vec<usize> {
         let mut hosts = self.existing();
-        hosts.retain(|host| self.hosts[*host].noticed.is_none() && !self.hosts[*host].is_elsewhere);
+        hosts.retain(|host| {
+            let host = &self.hosts[*host];
+            host.noticed.or(host.detached).is_none() && !host.is_elsewhere
+        });
         hosts
+    }
+
+    /// The group's desired capacity at that time.
+    pub fn capacity(&self, then: Duration) -> usize {
+        let is_emptied = self
+            .emptied
+            .is_some_and(|from| (from..self.emptied_until).contains(&then));
+        self.setup.size * usize::from(!is_emptied)
     }
 
     pub fn is_on(&self, host: usize) -> bool {
@@ -233,6 +265,9 @@ impl World {
             has_data,
             owner: own.filter(|own| has_data && own.has_published()).cloned(),
             member_id: host.data.filter(|_| has_data).map(|(_, id)| id),
+            cluster_id: host.data.filter(|_| has_data).map(|(it, _)| cluster_id(it)),
+            database_version: Some(host.revision),
+            restored: (host.disk.restored.clone()).filter(|_| host.unmounted_until <= self.now),
             ..host.disk.clone()
         }
     }

@@ -19,9 +19,9 @@ const BATCH: usize = 16;
 #[derive(Debug, Default)]
 pub struct Catalog {
     /// The latest. `None` if no cluster has used the store.
-    pub(super) generation: Option<Generation>,
+    pub(crate) generation: Option<Generation>,
     /// Newest first, with the uploads that have not finished.
-    pub(super) snapshots: Vec<StoredSnapshot>,
+    pub(crate) snapshots: Vec<StoredSnapshot>,
     /// Two clusters with one id have used the store.
     pub(super) is_shared: bool,
     /// What retention leaves alone, and why.
@@ -31,7 +31,19 @@ pub struct Catalog {
 impl Catalog {
     /// Reads every record.
     pub async fn all(store: &Store) -> Result<Catalog, SnapshotError> {
-        Catalog::read(store, BATCH, |_| false).await
+        Catalog::all_beside(store, &[]).await
+    }
+
+    /// The same, but does not read again the record of a `known` snapshot whose upload had finished.
+    pub(crate) async fn all_beside(
+        store: &Store,
+        known: &[StoredSnapshot],
+    ) -> Result<Catalog, SnapshotError> {
+        let mut catalog = Catalog::read(store, BATCH, known, |_| false).await?;
+        catalog
+            .snapshots
+            .sort_by(|one, other| other.stem.cmp(&one.stem));
+        Ok(catalog)
     }
 
     /// Reads the records back to the snapshot that counts as the newest, and those of all unfinished
@@ -39,7 +51,7 @@ impl Catalog {
     pub async fn recent(store: &Store) -> Result<Catalog, SnapshotError> {
         let now = Timestamp::now();
         let has_newest = |read: &[_]| rules::snapshot::newest(read, now).is_some();
-        Catalog::read(store, 2, has_newest).await
+        Catalog::read(store, 2, &[], has_newest).await
     }
 
     /// The snapshots whose upload has finished, newest first.
@@ -55,12 +67,13 @@ impl Catalog {
     async fn read(
         store: &Store,
         batch: usize,
+        known: &[StoredSnapshot],
         has_enough: impl Fn(&[StoredSnapshot]) -> bool,
     ) -> Result<Catalog, SnapshotError> {
         let generations = store.list(GENERATIONS).await?;
         let is_mark = |entry: &StoreEntry| format!("{GENERATIONS}/{}", entry.name) == SHARED_MARK;
         let mut catalog = Catalog {
-            generation: latest_generation(store, &generations).await?,
+            generation: latest_among(store, &generations).await?,
             is_shared: generations.iter().any(is_mark),
             ..Catalog::default()
         };
@@ -85,6 +98,12 @@ impl Catalog {
                 "left out for want of a record: {}, such as {stem}.db",
                 count(unrecorded.count(), "snapshot file")
             ));
+        }
+        for snapshot in known.iter().filter(|it| it.is_complete()) {
+            let size = files.get(&*snapshot.stem).map(|file| file.bytes);
+            if size == snapshot.bytes && unread.remove(&*snapshot.stem).is_some() {
+                catalog.snapshots.push(snapshot.clone());
+            }
         }
         while !unread.is_empty() {
             let next = std::iter::from_fn(|| unread.pop_last()).take(batch);
@@ -125,7 +144,7 @@ impl Catalog {
 }
 
 /// Writes a generation's record, unless another process has been quicker. Returns the one that stands.
-pub(super) async fn create_generation(
+pub async fn create_generation(
     store: &Store,
     wanted: &Generation,
 ) -> Result<Generation, SnapshotError> {
@@ -134,7 +153,12 @@ pub(super) async fn create_generation(
     versioned::decode(&content).map_err(|cause| bad_record(store, &key, cause))
 }
 
-async fn latest_generation(
+/// The record of the latest generation.
+pub async fn latest_generation(store: &Store) -> Result<Option<Generation>, SnapshotError> {
+    latest_among(store, &store.list(GENERATIONS).await?).await
+}
+
+async fn latest_among(
     store: &Store,
     entries: &[StoreEntry],
 ) -> Result<Option<Generation>, SnapshotError> {

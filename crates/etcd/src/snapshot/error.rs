@@ -1,5 +1,6 @@
 //! Why a snapshot was not saved, or did not pass.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use aws::store::{StoreAction, StoreError};
@@ -40,9 +41,21 @@ pub enum SnapshotError {
     /// This host lacks the tool or the room for a restore, or the tool has failed.
     #[error("cannot restore here: {0}")]
     CannotRestore(String),
+    #[error("there is no {0}")]
+    NoSuchFile(String),
+    #[error("cannot copy {}: {cause}", .path.display())]
+    CannotCopy { path: PathBuf, cause: String },
 }
 
 impl SnapshotError {
+    /// The text, for a sentence that has already said that a restore cannot be made.
+    pub(crate) fn cause(self) -> String {
+        match self {
+            SnapshotError::CannotRestore(cause) => cause,
+            error => error.to_string(),
+        }
+    }
+
     /// A "no" where the snapshot was not saved or is bad, and "could not tell" where we were kept
     /// from finding out.
     pub fn finding(&self) -> Finding {

@@ -13,15 +13,16 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::ShowProgress;
 use super::catalog::{Catalog, create_generation};
+use super::content::{Content, Pieces};
 use super::error::SnapshotError;
 use super::hash::HashCheck;
 use super::host_lock::HostLock;
-use crate::client::EtcdConnection;
 use crate::observe::{SnapshotSource, find_source};
 use crate::records::{
     self, Generation, GroupLocation, SHARED_MARK, SNAPSHOTS, SnapshotOrigin, SnapshotReason,
     SnapshotRecord, StoredSnapshot,
 };
+use crate::recover::named_snapshots;
 use crate::rules::snapshot::{self as rules, OtherCluster, UPLOAD_HEARTBEAT};
 use crate::spec::EtcdSpec;
 
@@ -91,10 +92,39 @@ impl Saver {
         if !self.take_turn(request).await? {
             return Ok(SaveOutcome::HostBusy);
         }
-        let mut catalog = Catalog::recent(&self.store).await?;
+        let catalog = Catalog::recent(&self.store).await?;
         let SnapshotSource { origin, connection } =
             find_source(&request.etcd, &request.other_hosts).await?;
+        let source = (origin, Content::Member(connection.into()));
+        self.save_from(request, catalog, source, show).await
+    }
+
+    /// Saves what a survivor holds, without waiting for another snapshot on this host.
+    pub(super) async fn save_content(
+        &mut self,
+        request: &SaveRequest,
+        source: (SnapshotOrigin, Content),
+    ) -> Result<SaveOutcome, SnapshotError> {
+        let catalog = Catalog::recent(&self.store).await?;
+        (self.save_from(request, catalog, source, &mut |_, _| {})).await
+    }
+
+    async fn save_from(
+        &mut self,
+        request: &SaveRequest,
+        mut catalog: Catalog,
+        (origin, content): (SnapshotOrigin, Content),
+        show: ShowProgress<'_>,
+    ) -> Result<SaveOutcome, SnapshotError> {
         let owner = self.check_owner(catalog.generation.as_ref(), &catalog.snapshots, &origin);
+        // Data that is about to be lost is saved whoever it belongs to, but claims no store.
+        if request.reason == SnapshotReason::Survivor
+            && (owner.is_err() || catalog.generation.is_none())
+        {
+            return self
+                .save_as(request, None, (origin, content), None, show)
+                .await;
+        }
         // Once its revision has caught up, nothing would tell this cluster from the other.
         if let Err(SnapshotError::OtherCluster {
             cause: OtherCluster::Revision { .. },
@@ -119,8 +149,19 @@ impl Saver {
             SnapshotReason::Final => Some(origin.time),
             _ => rules::emptied(&catalog.snapshots, &origin),
         };
+        (self.save_as(request, Some(&generation), (origin, content), emptied, show)).await
+    }
+
+    async fn save_as(
+        &mut self,
+        request: &SaveRequest,
+        generation: Option<&Generation>,
+        (origin, content): (SnapshotOrigin, Content),
+        emptied: Option<Timestamp>,
+        show: ShowProgress<'_>,
+    ) -> Result<SaveOutcome, SnapshotError> {
         let record = SnapshotRecord {
-            generation: generation.generation,
+            generation: generation.map_or(0, |it| it.generation),
             reason: emptied.map_or(request.reason, |_| SnapshotReason::Final),
             origin,
             emptied,
@@ -129,7 +170,7 @@ impl Saver {
         };
         let stem = records::new_stem(Timestamp::now(), record.reason, fastrand::u32(..));
         self.unfinished = Some(stem.clone());
-        let outcome = self.upload(request, &connection, stem, record, show).await;
+        let outcome = self.upload(request, &content, stem, record, show).await;
         if let Ok(SaveOutcome::Saved(StoredSnapshot { record, .. })) = &outcome {
             self.unfinished = None;
             if !record.origin.linearizable {
@@ -138,7 +179,9 @@ impl Saver {
                     truncate(&record.origin.member, 80)
                 ));
             }
-            if let Err(error) = self.prune(&generation).await {
+            if let Some(generation) = generation
+                && let Err(error) = self.prune(generation, &record.origin.cluster_id).await
+            {
                 (self.warnings).push(format!("old snapshots are not removed: {error}"));
             }
         }
@@ -214,12 +257,7 @@ impl Saver {
         request: &SaveRequest,
         origin: &SnapshotOrigin,
     ) -> Result<Generation, SnapshotError> {
-        let mut wanted = Generation {
-            generation: 1,
-            cluster_id: origin.cluster_id.clone(),
-            time: origin.time,
-            group: None,
-        };
+        let mut wanted = Generation::first(Some(origin.cluster_id.clone()), origin.time, None);
         if request.is_in_group {
             let group = timeout(GROUP_TIMEOUT, group_location(&self.aws)).await;
             wanted.group = group.ok().flatten();
@@ -232,7 +270,7 @@ impl Saver {
     async fn upload(
         &mut self,
         request: &SaveRequest,
-        connection: &EtcdConnection,
+        content: &Content,
         stem: String,
         mut record: SnapshotRecord,
         show: ShowProgress<'_>,
@@ -248,15 +286,11 @@ impl Saver {
         }
 
         let member = record.origin.member.clone();
-        let (mut stream, first) = connection.snapshot().await.map_err(|error| {
-            let member = member.clone();
-            SnapshotError::Refused { member, error }
-        })?;
+        let mut stream = Pieces::open(content, &member).await?;
         let mut upload = self.store.upload(&records::file_key(&stem));
         let mut hash = HashCheck::new();
         let mut heartbeat = Instant::now();
-        let mut next = Some(first);
-        while let Some(piece) = next {
+        while let Some(piece) = stream.next().await? {
             hash.update(&piece);
             upload.write(piece).await?;
             let (copied, total) = stream.progress();
@@ -265,12 +299,11 @@ impl Saver {
                 self.write_record(&stem, &record).await?;
                 heartbeat = Instant::now();
             }
-            next = stream.next().await.map_err(|error| {
-                let member = member.clone();
-                SnapshotError::Stream { member, error }
-            })?;
         }
-        record.sha256 = Some(hash.finish().ok_or(SnapshotError::WrongHash(member))?);
+        record.sha256 = Some(
+            hash.finish()
+                .ok_or(SnapshotError::WrongHash(member.clone()))?,
+        );
         self.write_record(&stem, &record).await?;
 
         let bytes = Some(stream.progress().0);
@@ -326,17 +359,22 @@ impl Saver {
     }
 
     /// The file goes first. A record that a kill leaves behind is then taken for a dead upload's.
-    async fn prune(&mut self, generation: &Generation) -> Result<(), SnapshotError> {
+    async fn prune(
+        &mut self,
+        generation: &Generation,
+        cluster_id: &str,
+    ) -> Result<(), SnapshotError> {
         let mut catalog = Catalog::all(&self.store).await?;
         self.warnings.append(&mut catalog.warnings);
         if catalog.is_shared {
             return Ok(());
         }
         catalog.snapshots.retain(|StoredSnapshot { record, .. }| {
-            record.generation < generation.generation
-                || record.origin.cluster_id == generation.cluster_id
+            record.generation < generation.generation || record.origin.cluster_id == cluster_id
         });
-        for snapshot in rules::expired(&catalog.snapshots, Timestamp::now()) {
+        let named = named_snapshots(&self.store, generation).await?;
+        let named: Vec<_> = named.iter().map(String::as_str).collect();
+        for snapshot in rules::expired(&catalog.snapshots, &named, Timestamp::now()) {
             tracing::debug!("deleting {}", snapshot.name());
             self.store.delete(&snapshot.file_key()).await?;
             (self.store.delete(&records::record_key(&snapshot.stem))).await?;

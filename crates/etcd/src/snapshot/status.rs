@@ -12,7 +12,7 @@ use super::catalog::Catalog;
 use super::error::SnapshotError;
 use crate::observe::find_source;
 use crate::records::file_key;
-use crate::rules::snapshot::{MAX_AGE, check_owner, newest};
+use crate::rules::snapshot::{MAX_AGE, check_owner, newest, owner};
 use crate::spec::EtcdSpec;
 
 /// `check` waits no longer for the store.
@@ -67,7 +67,7 @@ impl StoreStatus {
                 return (SnapshotAge::Unknown, Some(warning));
             }
         };
-        let owner = catalog.generation.as_ref().map(|found| &found.cluster_id);
+        let owner = owner(catalog.generation.as_ref(), &catalog.snapshots);
         if let Some((owner, _)) = owner.zip(cluster).filter(|(owner, ours)| owner != ours) {
             let owner = truncate(owner, 16);
             let warning = format!("no snapshot is saved, because {url} belongs to cluster {owner}");

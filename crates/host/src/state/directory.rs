@@ -31,7 +31,7 @@ use crate::files::{read, write_atomically};
 use crate::messages::describe;
 
 pub const RUN_DIRECTORY: &str = "/run/cfn-ready";
-const MEMBER_FILE: &str = "etcd-member.json";
+pub(super) const MEMBER_FILE: &str = "etcd-member.json";
 const USER_DATA_FILE: &str = "user-data.json";
 const FILE_LIMIT: usize = 64 * 1024;
 /// How many entries of the directory a scan looks at.

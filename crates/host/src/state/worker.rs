@@ -95,6 +95,11 @@ impl StateDirectory {
         async { call.await.unwrap_or(Some(no_answer)) }
     }
 
+    /// Forgets the member's last answer.
+    pub async fn forget_member(&self) {
+        self.put::<()>(super::directory::MEMBER_FILE, None).await;
+    }
+
     /// Keeps other agents out until `unlock`, so that one sends and the others find its record.
     /// Returns a warning if it has to go on without the lock.
     pub async fn lock(&self) -> Option<String> {

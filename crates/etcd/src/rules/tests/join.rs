@@ -9,18 +9,7 @@ use crate::spec::JoinSpec;
 use crate::view::{DiskState, GroupHistory, GroupStatus, InstanceStatus, JoinRecord, PeerInstance};
 
 pub(super) fn spec() -> JoinSpec {
-    JoinSpec {
-        endpoint: "http://localhost:2379".parse().unwrap(),
-        size: 3,
-        env_file: "/env".into(),
-        data_dir: "/data".into(),
-        state_dir: "/state".into(),
-        lock_key: String::new(),
-        peer_url: None,
-        found: false,
-        dry_run: false,
-        is_supervised: true,
-    }
+    JoinSpec::for_test(3)
 }
 
 /// The instance of the member with this id has the member's name.
@@ -85,8 +74,10 @@ fn each_answer_shows_what_listens_and_whether_the_member_is_silent() {
         );
         assert_eq!(is_silent(&seen.view, &member(2)), silent, "{line}");
         assert_eq!(
-            is_starting(&seen.view.answers[&url(2)]),
-            words == "accepts connections"
+            lists_only_at_peer_port(&seen.view.answers[&url(2)]),
+            ["accepts", "is a learner", "cannot be asked"]
+                .iter()
+                .any(|it| words.starts_with(it))
         );
     };
     let poll = || Poll::of(3);
@@ -418,9 +409,12 @@ fn a_cluster_is_created_only_in_a_new_group_that_has_its_size_and_has_lost_no_in
 fn a_cluster_is_created_only_if_no_instance_may_belong_to_another() {
     let may_create = |third: &dyn Fn(Poll) -> Poll| create(third, |_| {}).is_ok();
     let starting = |poll: Poll, ids: &[u64]| {
-        let urls = ids.iter().flat_map(|id| member(*id).peer_urls).collect();
+        let list = crate::client::MemberList {
+            members: ids.iter().map(|id| member(*id)).collect(),
+            ..Default::default()
+        };
         poll.silent(3)
-            .answer(3, |answer| answer.peer_port_members = Some(urls))
+            .answer(3, |answer| answer.peer_port_members = Some(list))
     };
     assert!(may_create(&|poll| poll.silent(3)) && may_create(&|poll| poll.leaderless(3)));
     assert!(may_create(&|poll| starting(poll, &[3, 1, 2])));

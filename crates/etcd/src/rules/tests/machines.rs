@@ -159,6 +159,7 @@ fn leave(destination: Destination, member: Option<u64>) -> Leave {
 
 fn leave_with(store: Option<StoreUrl>, destination: Destination, member: Option<u64>) -> Leave {
     let spec = LeaveSpec {
+        restore_tool: None,
         hook: String::new(),
         lock: Some(LockSpec::for_test(3)),
         removes_member: true,
@@ -187,6 +188,7 @@ fn leave_with(store: Option<StoreUrl>, destination: Destination, member: Option<
 
 fn polled(status: MembershipStatus, seems_retained: bool) -> LeaveEvent {
     LeaveEvent::Polled(Box::new(LeavePoll {
+        has_ended: false,
         status,
         capacity: DesiredCapacity::Known(3),
         leader: Some(2),
@@ -310,6 +312,7 @@ fn the_gate_is_asked_again_between_a_snapshot_and_the_removal() {
 fn in_an_emptied_group_only_a_possible_voter_that_is_terminated_saves_a_final_snapshot() {
     let reason = |destination, poll: Poll, this| {
         let poll = LeavePoll {
+            has_ended: false,
             status: poll.status(this, None),
             capacity: DesiredCapacity::Known(0),
             leader: None,

@@ -184,7 +184,7 @@ fn whether_quorum_needs_a_silent_member_is_known_only_from_its_own_cluster() {
         |poll: Poll, last: Option<MemberAnswer>| match answer(&poll.spec, poll.view, last.as_ref())
         {
             QuorumAnswer::Own(_) => "own".into(),
-            QuorumAnswer::OtherMayStop(reason) => reason,
+            QuorumAnswer::MustStay(reason) => reason,
             QuorumAnswer::Cluster { needed: None } => "spare".into(),
             QuorumAnswer::Cluster { needed: Some(_) } => "needed".into(),
             QuorumAnswer::CannotTell(cause) => cause,

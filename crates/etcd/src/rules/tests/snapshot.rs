@@ -75,7 +75,7 @@ fn uploading(minutes: i64, silent_for: i64) -> StoredSnapshot {
 
 /// By their ages in minutes.
 fn expired_now(snapshots: &[StoredSnapshot]) -> Vec<i64> {
-    let expired = expired(snapshots, at(NOW)).into_iter();
+    let expired = expired(snapshots, &[], at(NOW)).into_iter();
     expired.map(|one| one.stem.parse().unwrap()).collect()
 }
 
@@ -84,7 +84,10 @@ fn pruning_after_each_of_forty_days_of_snapshots_leaves_the_promised_ones() {
     let mut kept = Vec::new();
     for minute in (NOW - 40 * DAY + 10..=NOW).step_by(10) {
         kept.insert(0, taken(minute, |_| {}));
-        let gone: Vec<_> = expired(&kept, at(minute)).into_iter().cloned().collect();
+        let gone: Vec<_> = expired(&kept, &[], at(minute))
+            .into_iter()
+            .cloned()
+            .collect();
         kept.retain(|snapshot| !gone.contains(snapshot));
     }
     let ages: Vec<i64> = kept.iter().map(|one| one.stem.parse().unwrap()).collect();

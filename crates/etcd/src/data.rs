@@ -3,12 +3,15 @@
 
 use std::fs::{self, File};
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use serde::Deserialize;
 
 use crate::client::grpc::Member;
+use crate::spec::JOIN_RECORD;
+use crate::view::JoinRecord;
 
 /// The database is searched in pieces of this size, which is a multiple of its page size.
 const CHUNK_BYTES: u64 = 4 * 1024 * 1024;
@@ -31,6 +34,8 @@ struct LogRecord {
 struct LogMetadata {
     #[prost(uint64, tag = "1")]
     member_id: u64,
+    #[prost(uint64, tag = "2")]
+    cluster_id: u64,
 }
 
 /// A member, as etcd stores it. Before 3.6, its name and client URLs may be stored apart from the rest.
@@ -91,24 +96,57 @@ fn objects_at(path: &Path, marker: String) -> impl Iterator<Item = StoredMember>
 }
 
 /// Each record follows eight bytes, of which seven give its length, and is padded to a multiple of eight.
-fn id_in_log(log_header: &[u8]) -> Option<u64> {
+fn metadata_in_log(log_header: &[u8]) -> Option<LogMetadata> {
     let mut rest = log_header;
     loop {
         let (frame, body) = rest.split_first_chunk()?;
         let length = usize::try_from(u64::from_le_bytes(*frame) & (u64::MAX >> 8)).ok()?;
         let record = LogRecord::decode(body.get(..length)?).ok()?;
         if record.kind == METADATA_RECORD {
-            return Some(LogMetadata::decode(&*record.data).ok()?.member_id);
+            return LogMetadata::decode(&*record.data).ok();
         }
         rest = body.get(length.next_multiple_of(8)..)?;
     }
 }
 
-/// The id of the member that the data in this `member` directory belongs to.
-pub fn member_id(member_directory: &Path) -> Option<u64> {
-    id_in_log(&start_of(
+fn metadata(member_directory: &Path) -> Option<LogMetadata> {
+    metadata_in_log(&start_of(
         files(&member_directory.join("wal"), "wal").first()?,
     )?)
+}
+
+/// The id of the cluster that the data in this `member` directory belongs to, in hex.
+pub fn cluster_id(member_directory: &Path) -> Option<String> {
+    Some(format!("{:x}", metadata(member_directory)?.cluster_id))
+}
+
+/// A number that changes whenever the database is written.
+pub fn database_version(member_directory: &Path) -> Option<i64> {
+    let database = member_directory.join("snap/db").metadata().ok()?;
+    Some(
+        database
+            .mtime()
+            .wrapping_mul(1_000_000_000)
+            .wrapping_add(database.mtime_nsec()),
+    )
+}
+
+/// Whether the data may hold acknowledged writes: it is a voter's that has had quorum, or was put
+/// here by someone other than `join`, whose record would be in `state_dir`.
+pub fn may_hold_writes(member_directory: &Path, state_dir: &Path) -> bool {
+    let record = fs::read(state_dir.join(JOIN_RECORD)).unwrap_or_default();
+    let record = base::versioned::decode::<JoinRecord>(&record).ok();
+    member_directory.join("snap/db").is_file()
+        && record.is_none_or(|record| {
+            record.is_voter
+                || !record.has_environment()
+                || owner(member_directory).is_some_and(|member| !member.is_learner)
+        })
+}
+
+/// The id of the member that the data belongs to.
+pub fn member_id(member_directory: &Path) -> Option<u64> {
+    Some(metadata(member_directory)?.member_id)
 }
 
 /// That member. The database holds its peer URLs. Its name and client URLs are there too, or else in
