@@ -1,11 +1,12 @@
 //! `make demo`: two boots of real systemd with the shipped unit. One completes its stack, and one rolls it back.
-//! `explain` then finds the reason. At the end, all members of an etcd group are terminated at once, and its data survives.
+//! `explain` then finds the reason. At the end, all members of an etcd group are replaced at once, and its data survives.
+//! Two of the new members then die, and `recover` brings the cluster back.
 
 use std::time::Duration;
 
 use testbed::aws::{INSTANCE, USER_KEY, USER_SECRET};
-use testbed::scaling::{Client, Ending, Instance, LaunchTemplate, Stack, Tooling};
-use testbed::{Agent, Aws, Cluster, Emulator, EtcdSetup, Image, eventually};
+use testbed::scaling::{Client, Ending, Instance, LaunchTemplate, ScalingGroup, Stack, StoreSetup, Tooling};
+use testbed::{Agent, Aws, Cluster, Emulator, EtcdSetup, Image, Scratch, eventually};
 
 const MEMBER: &str = r#"units = ["etcd"]
 
@@ -135,7 +136,11 @@ fn replace_a_whole_group() {
     step(
         "Creating a group of three etcd members, each with `join`, `run` and `leave`, on a model of Auto Scaling",
     );
-    let template = LaunchTemplate::new(Tooling::CfnReady, 3);
+    let store = Scratch::new();
+    let template = LaunchTemplate {
+        store: Some(StoreSetup::at(store.path(""))),
+        ..LaunchTemplate::new(Tooling::CfnReady, 3)
+    };
     let mut stack = Stack::new(template.clone());
     let mut told = Vec::new();
     stack.group.on_tick = Box::new(move |instances| {
@@ -164,16 +169,36 @@ fn replace_a_whole_group() {
     assert_eq!(greeting.trim(), "written before the roll");
     assert_eq!(stack.group.voters_seen_by(5), Some(vec![3, 4, 5]));
     assert!(writes.lost == 0 && writes.acknowledged > 0 && writes.clusters == 1);
+    recover(&mut stack.group);
+}
+
+fn recover(group: &mut ScalingGroup) {
+    step("Two of the three instances die, which costs the cluster its quorum");
+    group.ctl(5, "put farewell 'written just before the loss'");
+    group.kill(3);
+    group.kill(4);
+    let plan = group.recover_until("--confirm");
+    let token = &plan.report()["recovery"]["token"];
+    for flags in [String::new(), format!("--confirm {}", token.as_str().unwrap())] {
+        step(format!("cfn-ready recover {flags}").trim());
+        let running = group.spawn_recover(&flags);
+        let printed = group.wait_for(running).stdout;
+        let shown = if flags.is_empty() { usize::MAX } else { 1 };
+        printed.lines().take(shown).for_each(indent);
+    }
+    group.run_until_whole();
+    let farewell = group.ctl(7, "get farewell --print-value-only");
+    println!("\nThe cluster has three voters again. The key `farewell` reads \"{}\".", farewell.trim());
+    assert_eq!(farewell.trim(), "written just before the loss");
 }
 
 /// The instance's state, and the changes of membership that its `join` has logged.
 fn events(instance: &Instance) -> Vec<String> {
-    let join = instance.processes.iter().find(|(name, _)| *name == "join");
-    let log = join.map(|(_, process)| process.log()).unwrap_or_default();
+    let log = instance.join_log();
     let steps = log.lines().filter_map(|line| line.split_once("done: "));
     let changes = steps
         .map(|(_, step)| step)
-        .filter(|step| step.contains("learner"));
+        .filter(|step| ["learner", "restore", "data"].iter().any(|word| step.contains(word)));
     let events = [instance.phase.describe()].into_iter().chain(changes);
     events
         .map(|event| format!("{}  {event}", instance.id))

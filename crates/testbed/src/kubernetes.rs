@@ -41,20 +41,8 @@ impl Kubernetes {
             ..EtcdSetup::default()
         };
         let (mut etcd, files) = (Cluster::planned(1, setup), Scratch::new());
-        let program = |name| Agent::launched_by([tool(&format!("kubernetes/usr/bin/{name}"))]);
-        let (directory, pki) = (files.path(""), files.path("pki"));
-        let version = program("kubeadm").run("version -o short").exits(0).stdout;
-        let node = format!(
-            "--cert-dir {pki} --apiserver-advertise-address 10.9.0.1 --kubernetes-version {version}"
-        );
-        for phase in [
-            format!("certs all {node}"),
-            format!("kubeconfig kubelet --node-name cp1 --kubeconfig-dir {directory} {node}"),
-        ] {
-            program("kubeadm")
-                .run(&format!("init phase {phase}"))
-                .exits(0);
-        }
+        let pki = files.path("pki");
+        make_certificates(&files);
         etcd.launch(
             0,
             &format!(
@@ -64,26 +52,13 @@ impl Kubernetes {
              --key-file {pki}/etcd/server.key"
             ),
         );
-        let tokens = TOKEN_NODES
-            .map(|name| format!("token-of-{name},system:node:{name},{name},system:nodes\n"));
-        let tokens = files.write(
-            "tokens",
-            tokens.concat() + "admin,admin,admin,system:masters\n",
+        let api_server = start_api_server(
+            &files,
+            &format!(
+                "--etcd-servers https://127.0.0.1:2379 --etcd-cafile {pki}/etcd/ca.crt \
+             --etcd-certfile {pki}/apiserver-etcd-client.crt --etcd-keyfile {pki}/apiserver-etcd-client.key"
+            ),
         );
-        let mut api_server = program("kube-apiserver").spawn(&format!(
-            "--etcd-servers https://127.0.0.1:2379 --etcd-cafile {pki}/etcd/ca.crt \
-             --etcd-certfile {pki}/apiserver-etcd-client.crt --etcd-keyfile {pki}/apiserver-etcd-client.key \
-             --advertise-address 10.9.0.1 --endpoint-reconciler-type none --client-ca-file {pki}/ca.crt \
-             --tls-cert-file {pki}/apiserver.crt --tls-private-key-file {pki}/apiserver.key \
-             --token-auth-file {tokens} --service-account-issuer https://kubernetes.default.svc \
-             --service-account-key-file {pki}/sa.pub --service-account-signing-key-file {pki}/sa.key \
-             --service-cluster-ip-range 10.96.0.0/24 --authorization-mode Node,RBAC \
-             --enable-admission-plugins NodeRestriction"
-        ));
-        eventually("the API server is ready", || {
-            assert!(!api_server.has_ended(), "{}", api_server.log());
-            curl(&pki, &format!("{API_SERVER}/readyz")).code == 0
-        });
         Kubernetes {
             _api_server: api_server,
             etcd,
@@ -194,6 +169,73 @@ impl Kubernetes {
             );
         }
     }
+}
+
+/// An API server on this thread's host, for an etcd that the test runs.
+pub struct ApiServer {
+    _process: Running,
+    files: Scratch,
+}
+
+impl ApiServer {
+    pub fn start(etcd_servers: &str) -> ApiServer {
+        let files = Scratch::new();
+        make_certificates(&files);
+        let _process = start_api_server(&files, &format!("--etcd-servers {etcd_servers}"));
+        ApiServer { _process, files }
+    }
+
+    /// Calls the API as its administrator, with these arguments for curl.
+    pub fn curl(&self, path: &str, arguments: &str) -> Ran {
+        let arguments = format!("-m 10 -k -H content-type:application/json {arguments}");
+        curl(
+            &self.files.path("pki"),
+            &format!("{arguments} https://127.0.0.1:6443{path}"),
+        )
+    }
+}
+
+fn program(name: &str) -> Agent {
+    Agent::launched_by([tool(&format!("kubernetes/usr/bin/{name}"))])
+}
+
+fn make_certificates(files: &Scratch) {
+    let (directory, pki) = (files.path(""), files.path("pki"));
+    let version = program("kubeadm").run("version -o short").exits(0).stdout;
+    let node = format!(
+        "--cert-dir {pki} --apiserver-advertise-address 10.9.0.1 --kubernetes-version {version}"
+    );
+    for phase in [
+        format!("certs all {node}"),
+        format!("kubeconfig kubelet --node-name cp1 --kubeconfig-dir {directory} {node}"),
+    ] {
+        program("kubeadm")
+            .run(&format!("init phase {phase}"))
+            .exits(0);
+    }
+}
+
+fn start_api_server(files: &Scratch, etcd_flags: &str) -> Running {
+    let pki = files.path("pki");
+    let tokens =
+        TOKEN_NODES.map(|name| format!("token-of-{name},system:node:{name},{name},system:nodes\n"));
+    let tokens = files.write(
+        "tokens",
+        tokens.concat() + "admin,admin,admin,system:masters\n",
+    );
+    let mut api_server = program("kube-apiserver").spawn(&format!(
+        "{etcd_flags} --advertise-address 10.9.0.1 --endpoint-reconciler-type none --client-ca-file {pki}/ca.crt \
+         --tls-cert-file {pki}/apiserver.crt --tls-private-key-file {pki}/apiserver.key \
+         --token-auth-file {tokens} --service-account-issuer https://kubernetes.default.svc \
+         --service-account-key-file {pki}/sa.pub --service-account-signing-key-file {pki}/sa.key \
+         --service-cluster-ip-range 10.96.0.0/24 --authorization-mode Node,RBAC \
+         --enable-admission-plugins NodeRestriction"
+    ));
+    eventually("the API server is ready", || {
+        assert!(!api_server.has_ended(), "{}", api_server.log());
+        curl(&pki, "-k https://127.0.0.1:6443/readyz").code == 0
+    });
+    api_server
 }
 
 fn curl(pki: &str, line: &str) -> Ran {

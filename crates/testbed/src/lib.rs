@@ -34,7 +34,7 @@ pub use boot::{Boot, Image};
 pub use dns::NameServer;
 pub use emulator::Emulator;
 pub use etcd::{Cluster, EtcdSetup};
-pub use kubernetes::Kubernetes;
+pub use kubernetes::{ApiServer, Kubernetes};
 pub use network::{Host, Lan, closed_port, isolate, require_isolation};
 pub use openssl::{Issued, OpenSsl};
 pub use pki::Pki;

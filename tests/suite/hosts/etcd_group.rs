@@ -22,6 +22,88 @@ fn the_refresh_template_creates_a_cluster_replaces_a_member_and_is_scaled_to_0_o
     creates_replaces_and_empties(Release::Trixie, Example::EtcdRefresh);
 }
 
+#[test]
+#[ignore = "needs root and a Debian root: run `make test`"]
+fn the_rolling_template_gets_its_data_back_from_one_survivor_on_trixie() {
+    let (lan, s3) = network_with_s3();
+    let node = |number| Node::new(&lan, &s3, number, Release::Trixie, Example::EtcdRolling);
+    let mut nodes = [0, 1, 2, 3, 4].map(node);
+    list(&nodes, 3, "CREATE_IN_PROGRESS");
+    let mut boots: Vec<_> = nodes[..3].iter().map(Node::power_on).collect();
+    nodes[..3].iter().for_each(|n| n.wait_for_effects(&READY));
+    boots[2].shell("systemctl start cfn-ready-snapshot && etcdctl put greeting hello");
+    boots.drain(..2).for_each(DebianBoot::cut_power);
+    // After a reboot without quorum, the survivor's client port answers nothing.
+    boots.remove(0).shut_down();
+    drop(boots);
+
+    for dead in &mut nodes[..2] {
+        (dead.listed.lifecycle_state, dead.listed.ec2_state) = (None, "terminated");
+    }
+    list(&nodes, 5, "CREATE_COMPLETE");
+    let boots: Vec<_> = nodes[2..].iter().map(Node::power_on).collect();
+    let survivor = &boots[0];
+    nodes[2].network.move_in();
+    let recover = "set -a; . /etc/cfn-ready/environment; cfn-ready recover 2>&1 || true";
+    let (began, mut plan) = (Instant::now(), String::new());
+    while !plan.contains("--confirm") && began.elapsed() < TIMEOUT {
+        pause(2.0);
+        plan = survivor.shell(recover);
+    }
+    assert!(plan.contains("-survivor-"), "{plan}");
+    let command = plan.lines().last().unwrap().trim_start_matches("next:");
+    survivor.shell(&format!("set -a; . /etc/cfn-ready/environment; {command}"));
+
+    for new in &nodes[3..] {
+        new.wait_for_effects(&READY);
+    }
+    let voters = "etcdctl member list | cut -d, -f3,6 | sort";
+    let expected: Vec<_> = nodes[2..]
+        .iter()
+        .map(|n| format!("{}, false", n.listed.id))
+        .collect();
+    assert!(survivor.shell(voters).lines().map(str::trim).eq(&expected));
+    assert_eq!(
+        survivor.shell("etcdctl get greeting --print-value-only"),
+        "hello"
+    );
+    survivor.shell("test -f /var/lib/etcd/default/member.*/snap/db");
+
+    // `--reset` stops and starts the real unit too.
+    survivor.shell("set -a; . /etc/cfn-ready/environment; cfn-ready join --reset");
+    assert!(survivor.shell(voters).lines().map(str::trim).eq(&expected));
+    assert_eq!(
+        survivor.shell("ls -d /var/lib/etcd/default/member.* | wc -l"),
+        "2"
+    );
+    for boot in &boots {
+        assert_eq!(boot.shell("systemctl --failed --no-legend"), "");
+        boot.wait_for("cfn-ready-join", "running");
+    }
+}
+
+const READY: [&str; 2] = ["hook CONTINUE", "stack SUCCESS"];
+
+fn network_with_s3() -> (Lan, S3Server) {
+    let lan = Lan::new();
+    let s3 = lan.switch.visit(|| {
+        S3Server::start_with(S3Setup {
+            host: &lan.switch.address,
+            ..S3Setup::default()
+        })
+    });
+    (lan, s3)
+}
+
+/// Tells every node's AWS that so many of them have been launched.
+fn list(nodes: &[Node], launched: usize, status: &str) {
+    for node in nodes {
+        let mut state = node.aws.state();
+        state.group.instances = nodes[..launched].iter().map(|n| n.listed.clone()).collect();
+        state.stack_status = status.into();
+    }
+}
+
 struct Node {
     listed: GroupInstance,
     network: Host,
@@ -76,30 +158,16 @@ impl Node {
 }
 
 fn creates_replaces_and_empties(release: Release, example: Example) {
-    const READY: [&str; 2] = ["hook CONTINUE", "stack SUCCESS"];
-    let lan = Lan::new();
-    let s3 = lan.switch.visit(|| {
-        S3Server::start_with(S3Setup {
-            host: &lan.switch.address,
-            ..S3Setup::default()
-        })
-    });
+    let (lan, s3) = network_with_s3();
     let nodes = [0, 1, 2, 3].map(|number| Node::new(&lan, &s3, number, release, example));
-    let list = |launched: &[Node], status: &str| {
-        for node in &nodes {
-            let mut state = node.aws.state();
-            state.group.instances = launched.iter().map(|n| n.listed.clone()).collect();
-            state.stack_status = status.into();
-        }
-    };
     let [old, stays, _, new] = &nodes;
 
-    list(&nodes[..3], "CREATE_IN_PROGRESS");
+    list(&nodes, 3, "CREATE_IN_PROGRESS");
     let mut boots: Vec<_> = nodes[..3].iter().map(Node::power_on).collect();
     nodes[..3].iter().for_each(|n| n.wait_for_effects(&READY));
     boots[2].shell("etcdctl put greeting hello");
 
-    list(&nodes, "UPDATE_IN_PROGRESS");
+    list(&nodes, 4, "UPDATE_IN_PROGRESS");
     boots.push(new.power_on());
     if matches!(example, Example::EtcdRefresh) {
         new.wait_for_effects(&READY);
@@ -114,7 +182,7 @@ fn creates_replaces_and_empties(release: Release, example: Example) {
     stays.aws.state().denied = vec!["DescribeAutoScalingGroups", "DescribeInstances"];
     let rebooted = stays.power_on();
     rebooted.wait_for("etcd", "active");
-    rebooted.wait_for("cfn-ready-join", "exited");
+    rebooted.wait_for("cfn-ready-join", "running");
 
     let members = rebooted.shell("etcdctl member list | cut -d, -f3,6 | sort");
     let expected = nodes[1..].iter().map(|n| format!("{}, false", n.listed.id));

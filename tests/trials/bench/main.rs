@@ -5,6 +5,7 @@ mod fleet;
 mod latency;
 mod leaving;
 mod measure;
+mod recovery;
 mod signal;
 mod snapshot;
 mod waiting;
@@ -13,7 +14,7 @@ use std::process::Command;
 
 use measure::{MIB, Target, header, row};
 
-const PARTS: [(&str, fn()); 12] = [
+const PARTS: [(&str, fn()); 13] = [
     ("size", size),
     ("signal", signal::whole_process),
     ("latency", signal::after_a_unit_turns_active),
@@ -25,6 +26,7 @@ const PARTS: [(&str, fn()); 12] = [
     ("handover", leaving::handover),
     ("leave", leaving::until_the_notice),
     ("snapshot", snapshot::to_s3),
+    ("recovery", recovery::from_s3),
     ("waiting", waiting::for_ten_minutes),
 ];
 

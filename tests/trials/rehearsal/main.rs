@@ -1,5 +1,6 @@
 //! `make rehearse`: rolls real etcd clusters as AWS would, with cfn-ready and without, while a client writes.
 
+mod disasters;
 mod scenarios;
 
 use std::time::Duration;
@@ -10,6 +11,8 @@ use testbed::scaling::{Ending, Tooling};
 const MAX_GAP: Duration = Duration::from_millis(500);
 /// etcd's election timeout is at most 2 s, and a vote may be split once.
 const MAX_ELECTION: Duration = Duration::from_millis(4500);
+/// The timeout of `leave` where the hooks run out, less what it takes to notice a termination.
+const HOOK_TIME: Duration = Duration::from_secs(19);
 
 fn main() {
     let wanted: Vec<_> = std::env::args().skip(1).collect();
@@ -27,10 +30,13 @@ fn main() {
     let mut misses = Vec::new();
     for &(name, scenario) in scenarios {
         let play = |tooling| std::thread::spawn(move || scenario.play(tooling));
-        let plays = [Tooling::CfnReady, Tooling::Usual].map(play);
-        let [ours, usual] = plays.map(|play| play.join().unwrap());
+        // The script has no snapshots, so it has no answer to a disaster.
+        let usual = (!matches!(scenario, Scenario::Disaster(_))).then(|| play(Tooling::Usual));
+        let ours = play(Tooling::CfnReady).join().unwrap();
         println!("| {name} | cfn-ready | {} |", cells(&ours));
-        println!("| {name} | script | {} |", cells(&usual));
+        if let Some(usual) = usual {
+            println!("| {name} | script | {} |", cells(&usual.join().unwrap()));
+        }
         if let Some(miss) = miss(scenario, &ours) {
             eprintln!("{}", ours.logs);
             misses.push(format!("{name}: {miss}"));
@@ -45,8 +51,7 @@ fn main() {
 /// The first way in which an outcome falls short of the target.
 fn miss(scenario: Scenario, outcome: &Outcome) -> Option<&'static str> {
     let expected = match scenario {
-        Scenario::BrokenImage => Ending::RolledBack,
-        Scenario::HooksRunOut => Ending::Failed,
+        Scenario::BrokenImage | Scenario::HooksRunOut => Ending::RolledBack,
         _ => Ending::Complete,
     };
     if outcome.ending != expected {
@@ -58,10 +63,23 @@ fn miss(scenario: Scenario, outcome: &Outcome) -> Option<&'static str> {
     } else {
         MAX_GAP
     };
+    let is_kept_until = |time| writes.first_lost.is_none_or(|lost| lost >= time);
+    let recovered = match scenario {
+        Scenario::Disaster(disaster) => Some((disaster.generations(), outcome.began - disaster.may_lose())),
+        // Each member saves a snapshot as its hook runs out, and the cluster takes writes until it stops.
+        Scenario::HooksRunOut => Some((2, outcome.began + HOOK_TIME)),
+        _ => None,
+    };
+    if let Some((generations, kept_until)) = recovered {
+        return match () {
+            () if writes.clusters_overlap || writes.clusters != generations => Some("a second cluster took writes"),
+            () if !is_kept_until(kept_until) => Some("writes were lost that a snapshot could have kept"),
+            () if !outcome.ends_whole || !writes.ends_writable => Some("the cluster did not come back"),
+            () => None,
+        };
+    }
     match () {
         () if writes.clusters != 1 => Some("a second cluster took writes"),
-        // No hook can refuse a termination, so this one may lose all but the stack's honesty.
-        () if scenario == Scenario::HooksRunOut => None,
         () if writes.lost > 0 => Some("writes were lost"),
         () if outcome.stops_that_took_quorum > 0 => Some("a stop took the quorum"),
         () if !outcome.ends_whole => Some("the voters are not the group's instances"),

@@ -2,7 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use testbed::scaling::{Client, Ending, LaunchTemplate, ScalingGroup, Stack, Tooling, Writes};
+use testbed::Scratch;
+use testbed::scaling::{StoreSetup, Client, Ending, LaunchTemplate, ScalingGroup, Stack, Tooling, Writes};
+
+use crate::disasters::Disaster;
 
 /// How long the group may take to come to rest after the stack's operation has ended.
 const SETTLING: Duration = Duration::from_secs(120);
@@ -18,9 +21,10 @@ pub enum Scenario {
     SingleMember,
     Deletion,
     HooksRunOut,
+    Disaster(Disaster),
 }
 
-pub const SCENARIOS: [(&str, Scenario); 11] = [
+pub const SCENARIOS: [(&str, Scenario); 17] = [
     ("creation", Scenario::Creation),
     ("one at a time", Scenario::Roll { batch: 1 }),
     ("batch of two", Scenario::Roll { batch: 2 }),
@@ -32,6 +36,12 @@ pub const SCENARIOS: [(&str, Scenario); 11] = [
     ("single member", Scenario::SingleMember),
     ("deletion", Scenario::Deletion),
     ("hooks run out", Scenario::HooksRunOut),
+    ("scaled to 0 and back", Scenario::Disaster(Disaster::ScaledTo0)),
+    ("stack created again", Scenario::Disaster(Disaster::CreatedAgain)),
+    ("two of three die", Scenario::Disaster(Disaster::TwoDie)),
+    ("one of two dies", Scenario::Disaster(Disaster::OneOfTwoDies)),
+    ("all three die", Scenario::Disaster(Disaster::AllDie)),
+    ("two are cut off", Scenario::Disaster(Disaster::TwoCutOff)),
 ];
 
 pub struct Outcome {
@@ -45,25 +55,30 @@ pub struct Outcome {
     pub ends_whole: bool,
     /// Whether the scenario itself killed the leader.
     pub killed_leader: bool,
+    /// When the scenario's operation or disaster began.
+    pub began: Instant,
     pub logs: String,
 }
 
 impl Scenario {
-    fn template(self, tooling: Tooling) -> LaunchTemplate {
+    fn template(self, tooling: Tooling, files: &Scratch) -> LaunchTemplate {
         let mut template = LaunchTemplate::new(tooling, 3);
+        template.store = Some(StoreSetup::at(files.path("")));
         template.timeout = 120;
         match self {
             Scenario::Refresh => template.level = "all",
             Scenario::ScaleIn => template.size = 5,
             Scenario::SingleMember => (template.size, template.level) = (1, "all"),
             Scenario::HooksRunOut => template.leave_timeout = 20,
+            Scenario::Disaster(disaster) => disaster.adjust(&mut template),
             _ => {}
         }
         template
     }
 
     pub fn play(self, tooling: Tooling) -> Outcome {
-        let template = self.template(tooling);
+        let files = Scratch::new();
+        let template = self.template(tooling, &files);
         let broken = LaunchTemplate {
             is_broken: true,
             timeout: 20,
@@ -98,7 +113,12 @@ impl Scenario {
                     timeout: 60,
                     ..broken
                 };
+                let _person = stack.group.spawn_person(lasting.timeout);
                 stack.roll(lasting, 3, |_| {})
+            }
+            Scenario::Disaster(disaster) => {
+                began = disaster.strike(&mut stack);
+                Ending::Complete
             }
         };
         if ending != Ending::Failed && !stack.settle(SETTLING) {
@@ -116,6 +136,7 @@ impl Scenario {
             ends_whole: staying
                 .iter()
                 .all(|n| group.voters_seen_by(*n).as_ref() == Some(&staying)),
+            began,
             killed_leader: killed_leader == Some(true),
             logs: group.logs(),
         }

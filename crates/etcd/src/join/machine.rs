@@ -25,6 +25,9 @@ const LONG_WAIT_INTERVAL: Duration = Duration::from_secs(5);
 /// The pause of `--watch` while its member is down, and the others have quorum.
 const MEMBER_DOWN_INTERVAL: Duration = Duration::from_secs(15);
 
+/// `--watch` gives each later attempt to join at least this long.
+const MIN_RETRY_TIME: Duration = Duration::from_secs(60);
+
 /// How long an etcd that has just read the environment file may take to write its first data.
 const START_SETTLES: Duration = Duration::from_secs(2);
 
@@ -122,6 +125,8 @@ pub struct Join {
     promotion_settles_at: Duration,
     /// By the last read of the disk.
     has_data: bool,
+    /// It has a result that more time would not change.
+    has_ended: bool,
     /// What `join` is waiting for, or its result.
     finding: Finding,
     /// The changes of membership, for the report.
@@ -141,26 +146,23 @@ impl Join {
             learner_requested_by: None,
             promotion_settles_at: Duration::ZERO,
             has_data: false,
+            has_ended: false,
             finding: Finding::unknown("no answer yet"),
             changes: Vec::new(),
         }
     }
 
-    /// The machine that keeps watch after this one has finished, if there is data to watch over. It
-    /// finishes only after it has joined anew.
+    /// With `--watch`, the machine that follows this one, if etcd has data here. It keeps watch, or
+    /// tries again where a learner has run out of time: that learner would keep all others out.
     pub fn successor(&self) -> Option<Join> {
         let Planner { spec, writer, .. } = &self.planner;
         if !spec.watch || spec.dry_run || !self.planner.may_etcd_start || !self.has_data {
             return None;
         }
-        let spec = JoinSpec {
-            reset: false,
-            ..spec.clone()
-        };
-        let mut watch = Join::new(spec, self.timeout, *writer);
-        watch.planner.is_watching = true;
-        watch.planner.may_etcd_start = true;
-        Some(watch)
+        let mut next = Join::new(spec.clone(), self.timeout.max(MIN_RETRY_TIME), *writer);
+        next.planner.is_watching = self.has_ended || self.planner.is_restart();
+        next.planner.may_etcd_start = true;
+        Some(next)
     }
 
     /// When the machine gives up. `None` while it keeps watch or waits for a recovery.
@@ -337,6 +339,7 @@ impl Join {
     }
 
     fn take(&mut self, step: JoinStep, now: Duration) -> Vec<JoinAction> {
+        self.has_ended = matches!(step, JoinStep::Finish(_));
         match step {
             JoinStep::Apply(change) => {
                 self.state = State::Applying(change.clone());

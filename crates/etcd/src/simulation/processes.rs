@@ -217,10 +217,8 @@ impl Process {
         // A lone voter holds up no other member's quorum.
         let is_needed = |world: &World| {
             !world.can_spare(self.host, self.polled, false)
-                && world
-                    .clusters
-                    .iter()
-                    .any(|cluster| cluster.voters().count() != 1)
+                && (world.hosts[self.host].data)
+                    .is_some_and(|(cluster, _)| world.clusters[cluster].voters().count() != 1)
         };
         let was_needed = is_needed(&self.io.world());
         let answer =

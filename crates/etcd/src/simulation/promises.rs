@@ -110,6 +110,12 @@ impl World {
 
     /// `lock` or `leave` has let this host's member stop, or be `removed`, at any time `until` then.
     pub fn judge_yes(&mut self, host: usize, polled: Duration, removed: bool, until: Duration) {
+        if self.hosts[host]
+            .data
+            .is_some_and(|(cluster, _)| self.has_ended(cluster))
+        {
+            return;
+        }
         // A removal that was on its way has taken effect since the poll.
         let mut members = self.clusters.iter().flat_map(|cluster| &cluster.members);
         if self.member_on(host).is_none()

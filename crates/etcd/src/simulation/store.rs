@@ -249,6 +249,9 @@ impl World {
         }
         if generation.restored.is_some() {
             self.judge_restore(&generation);
+            self.hosts
+                .iter_mut()
+                .for_each(|host| host.may_stop_until = None);
         }
         self.events += 1;
         self.store.generations.push(generation);

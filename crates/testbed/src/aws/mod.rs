@@ -43,6 +43,8 @@ pub enum Fault {
 }
 
 pub struct State {
+    /// The account of the keys that sign a call.
+    pub caller_account: &'static str,
     pub instance: String,
     pub region: String,
     pub has_role: bool,
@@ -94,6 +96,7 @@ impl Default for State {
             ("aws:autoscaling:groupName", "prod-nodes"),
         ];
         State {
+            caller_account: "123456789012",
             instance: INSTANCE.into(),
             region: "eu-west-1".into(),
             has_role: true,

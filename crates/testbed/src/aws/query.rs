@@ -42,6 +42,7 @@ fn service(action: &str) -> (&'static str, &'static str) {
         "DescribeTags" | "CreateTags" | "GetConsoleOutput" | "DescribeInstances" => {
             ("ec2", "2016-11-15")
         }
+        "GetCallerIdentity" => ("sts", "2011-06-15"),
         "DescribeTargetHealth" => ("elasticloadbalancing", "2015-12-01"),
         _ if action.contains("Lifecycle") || action.contains("Scaling") => {
             ("autoscaling", "2011-01-01")
@@ -178,6 +179,7 @@ fn perform(state: &mut State, call: &Call) -> Result<String, Refusal> {
         given => Err(invalid(format!("{name} {given} is not known"))),
     };
     match call.action.as_str() {
+        "GetCallerIdentity" => Ok(format!("<Account>{}</Account>", state.caller_account)),
         "DescribeTags" => {
             expect("Filter.1.Name", "resource-id").and(expect("Filter.1.Value.1", &state.instance))?;
             // One tag a page.

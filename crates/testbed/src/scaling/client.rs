@@ -29,8 +29,12 @@ pub struct Writes {
     pub acknowledged: usize,
     /// Acknowledged, and on no member that is left.
     pub lost: usize,
+    /// When the first of those was acknowledged.
+    pub first_lost: Option<Instant>,
     /// How many different clusters acknowledged a write.
     pub clusters: usize,
+    /// Whether one of them did so again after another had.
+    pub clusters_overlap: bool,
     /// Between two acknowledged writes, or from the last one to the end.
     pub max_gap: Duration,
     pub ends_writable: bool,
@@ -86,9 +90,13 @@ impl Client {
         let pairs = replies.iter().filter_map(|reply| reply["kvs"].as_array());
         let kept: HashSet<_> = pairs.flatten().filter_map(|p| p["key"].as_str()).collect();
         let clusters: HashSet<_> = log.iter().map(|write| &write.cluster).collect();
+        let lost = || log.iter().filter(|w| !kept.contains(&*w.key));
+        let turns = log.chunk_by(|one, next| one.cluster == next.cluster).count();
         Writes {
             acknowledged: log.len(),
-            lost: log.iter().filter(|w| !kept.contains(&*w.key)).count(),
+            lost: lost().count(),
+            first_lost: lost().map(|write| write.at).next(),
+            clusters_overlap: turns > clusters.len(),
             clusters: clusters.len(),
             max_gap: gaps.iter().copied().max().unwrap_or_default(),
             ends_writable: gaps.last().is_some_and(|gap| *gap <= 4 * WRITE_LIMIT),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::gateway;
 use super::instance::{Instance, LaunchTemplate, Phase, TERMINATE_HOOK, Tooling};
 use crate::aws::GroupInstance;
-use crate::{Agent, Lan, Ran, Running, TIMEOUT, pause};
+use crate::{Agent, Aws, Lan, Ran, Running, TIMEOUT, pause};
 
 pub(super) const MAX_INSTANCES: usize = 16;
 /// How long an orderly shutdown takes before the power goes.
@@ -21,6 +21,8 @@ type Watcher = Box<dyn FnMut(&[Instance])>;
 pub struct ScalingGroup {
     pub instances: Vec<Instance>,
     pub lan: Lan,
+    /// AWS, as a person on the switch's host reaches it.
+    pub operator: Aws,
     /// For the next launches.
     pub template: LaunchTemplate,
     /// Instances are launched as soon as fewer stay.
@@ -36,9 +38,11 @@ pub struct ScalingGroup {
 impl ScalingGroup {
     /// It is being created, and has launched nothing yet.
     pub fn new(template: LaunchTemplate) -> ScalingGroup {
+        let lan = Lan::new();
         ScalingGroup {
             instances: Vec::new(),
-            lan: Lan::new(),
+            operator: lan.switch.visit(Aws::start),
+            lan,
             template,
             desired: 0,
             status: "CREATE_IN_PROGRESS",
@@ -78,6 +82,7 @@ impl ScalingGroup {
     /// The instance dies, with no hook and no shutdown.
     pub fn kill(&mut self, number: usize) {
         self.instances[number].cut_power();
+        self.instances[number].is_stopped = false;
         self.enter(number, Phase::Terminated);
     }
 
@@ -155,12 +160,17 @@ impl ScalingGroup {
                 Phase::Terminated => (None, "terminated"),
             };
             GroupInstance {
-                lifecycle_state,
-                ec2_state,
+                lifecycle_state: lifecycle_state.filter(|_| !instance.is_detached),
+                ec2_state: if instance.is_stopped {
+                    "stopped"
+                } else {
+                    ec2_state
+                },
                 ..GroupInstance::in_service(&instance.id, &instance.host.address)
             }
         };
         let listed: Vec<_> = self.instances.iter().map(as_listed).collect();
+        self.operator.state().group.instances = listed.clone();
         let running = listed.iter().filter(|listed| listed.ec2_state == "running");
         let lines: String = running
             .map(|listed| format!("{}=http://{}:2380\n", listed.id, listed.address))

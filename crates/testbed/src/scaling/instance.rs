@@ -13,6 +13,8 @@ pub const LAUNCH_HOOK: &str = "ready";
 pub const TERMINATE_HOOK: &str = "leave";
 /// etcd's `RestartSec`.
 const RESTART_DELAY: Duration = Duration::from_secs(1);
+/// The snapshot timer's, and its `--if-older-than`.
+const SNAPSHOT_INTERVAL: Duration = Duration::from_secs(15);
 
 /// What the user data starts.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,6 +43,30 @@ pub struct LaunchTemplate {
     pub is_broken: bool,
     /// Clients and peers need TLS and a certificate from this CA.
     pub pki: Option<Arc<Pki>>,
+    /// With a store, `join` keeps watch, and a timer saves snapshots.
+    pub store: Option<StoreSetup>,
+}
+
+#[derive(Clone)]
+pub struct StoreSetup {
+    pub url: String,
+    /// What it takes to reach the store.
+    pub variables: Vec<(&'static str, String)>,
+    pub restore_tool: PathBuf,
+    /// More lines for `[join]`.
+    pub join_settings: String,
+}
+
+impl StoreSetup {
+    /// Its tool is that of 3.5, since Debian's 3.4 cannot raise the revision.
+    pub fn at(url: String) -> StoreSetup {
+        StoreSetup {
+            url,
+            variables: Vec::new(),
+            restore_tool: tool("etcd-3.5/usr/bin/etcdutl"),
+            join_settings: String::new(),
+        }
+    }
 }
 
 impl LaunchTemplate {
@@ -54,6 +80,7 @@ impl LaunchTemplate {
             release: None,
             is_broken: false,
             pki: None,
+            store: None,
         }
     }
 
@@ -105,6 +132,10 @@ pub struct Instance {
     /// The other processes, by name. One that has ended is kept for its log.
     pub processes: Vec<(&'static str, Running)>,
     is_powered: bool,
+    /// These two change only what AWS says of it.
+    pub is_stopped: bool,
+    pub is_detached: bool,
+    timer_fired: Instant,
 }
 
 impl Instance {
@@ -127,9 +158,19 @@ impl Instance {
             etcd_started: None,
             processes: Vec::new(),
             is_powered: true,
+            is_stopped: false,
+            is_detached: false,
+            timer_fired: Instant::now(),
         };
-        instance.aws.disk.write("config.toml", instance.config());
+        instance.configure();
+        let systemctl = include_str!("systemctl");
+        (instance.aws.disk).write_with_mode("bin/systemctl", systemctl, 0o755);
         instance
+    }
+
+    /// Writes the configuration that its template asks for.
+    pub fn configure(&self) {
+        self.aws.disk.write("config.toml", self.config());
     }
 
     /// That of the shipped template, with shorter times.
@@ -146,9 +187,17 @@ impl Instance {
             format!("cacert = '{}'\ncert = '{cert}'\nkey = '{key}'", pki.ca())
         });
         let (scheme, tls) = (self.template.scheme(), tls.unwrap_or_default());
+        let settings = self.template.store.as_ref().map(|store| {
+            let (url, tool) = (&store.url, store.restore_tool.display());
+            (
+                format!("store = '{url}'\n"),
+                format!("restore-tool = '{tool}'\n{}\n", store.join_settings),
+            )
+        });
+        let (store, restore) = settings.unwrap_or_default();
         format!(
-            "[etcd]\nendpoints = ['{scheme}://127.0.0.1:2379']\nsize = {size}\n{tls}\n\
-             [join]\nenv-file = 'etcd.env'\ndata-dir = 'data'\ntimeout = {timeout}\n\
+            "{store}[etcd]\nendpoints = ['{scheme}://127.0.0.1:2379']\nsize = {size}\n{tls}\n\
+             [join]\nenv-file = 'etcd.env'\ndata-dir = 'data'\ntimeout = {timeout}\n{restore}\
              [run]\ntimeout = {timeout}\nstable-for = 2\netcd-require = '{level}'\n\
              [leave]\nlifecycle-hook = '{TERMINATE_HOOK}'\nremove-member = true\n\
              timeout = {leave_timeout}\nstable-for = 2\n\
@@ -160,12 +209,33 @@ impl Instance {
     /// A command of cfn-ready on this instance, with its configuration.
     pub fn spawn(&self, line: &str) -> Running {
         let line = format!("{line} --config {}", self.aws.disk.path("config.toml"));
-        self.host.visit(|| self.aws.agent().spawn(&line))
+        let path = format!("{}:/usr/bin:/bin", self.aws.disk.path("bin"));
+        let variables = self
+            .template
+            .store
+            .iter()
+            .flat_map(|it| it.variables.clone());
+        let agent = self.aws.agent().env("PATH", path).envs(variables);
+        self.host.visit(|| agent.spawn(&line))
+    }
+
+    /// Starts `join` as its unit does, in place of any that runs.
+    pub fn start_join(&mut self) {
+        self.processes.retain(|(name, _)| *name != "join");
+        self.processes.push(("join", self.spawn("join --watch")));
+    }
+
+    /// What its `join` has logged.
+    pub fn join_log(&self) -> String {
+        let join = self.processes.iter().find(|(name, _)| *name == "join");
+        join.map(|(_, process)| process.log()).unwrap_or_default()
     }
 
     pub(super) fn run_user_data(&mut self) {
         self.processes = match self.template.tooling {
-            Tooling::CfnReady => ["leave", "join", "run"].map(|c| (c, self.spawn(c))).into(),
+            Tooling::CfnReady => [("leave", "leave"), ("join", "join --watch"), ("run", "run")]
+                .map(|(name, line)| (name, self.spawn(line)))
+                .into(),
             Tooling::Usual => {
                 let script = repository().join("crates/testbed/src/scaling/usual-join");
                 let path = format!("{}:/usr/bin:/bin", self.template.programs().display());
@@ -202,7 +272,22 @@ impl Instance {
             .etcd_started
             .is_none_or(|at| at.elapsed() > RESTART_DELAY);
         let environment = self.environment();
-        if self.starts_etcd && has_failed && is_due && !environment.is_empty() {
+        let is_stopped = std::fs::exists(self.aws.disk.path("etcd.stop")).unwrap();
+        if is_stopped {
+            self.etcd = None;
+            self.aws.disk.write("etcd.stopped", "");
+        }
+        if self.template.tooling == Tooling::CfnReady
+            && self.template.store.is_some()
+            && self.starts_etcd
+            && self.timer_fired.elapsed() > SNAPSHOT_INTERVAL
+        {
+            self.timer_fired = Instant::now();
+            self.processes.retain(|(name, _)| *name != "snapshot");
+            let line = format!("snapshot --if-older-than {}", SNAPSHOT_INTERVAL.as_secs());
+            self.processes.push(("snapshot", self.spawn(&line)));
+        }
+        if self.starts_etcd && !is_stopped && has_failed && is_due && !environment.is_empty() {
             self.etcd = Some(self.host.visit(|| self.start_etcd(&environment)));
             self.etcd_started = Some(Instant::now());
         }
@@ -249,6 +334,11 @@ impl Instance {
         self.etcd = None;
     }
 
+    /// Kills etcd, which starts again.
+    pub fn restart_etcd(&mut self) {
+        self.etcd = None;
+    }
+
     /// An orderly shutdown, as EC2 begins with, in which a leader hands over.
     pub(super) fn begin_shutdown(&mut self) {
         self.starts_etcd = false;
@@ -262,7 +352,7 @@ impl Instance {
         self.is_powered = false;
     }
 
-    fn signal_all(&mut self, signal: Signal) {
+    pub fn signal_all(&mut self, signal: Signal) {
         let others = self.processes.iter_mut().map(|(_, process)| process);
         for process in others.chain(&mut self.etcd) {
             if !process.has_ended() {

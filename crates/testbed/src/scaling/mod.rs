@@ -7,9 +7,10 @@ mod client;
 mod gateway;
 mod group;
 mod instance;
+mod operator;
 mod stack;
 
 pub use client::{Client, Writes};
 pub use group::ScalingGroup;
-pub use instance::{Instance, LaunchTemplate, Phase, Tooling};
+pub use instance::{Instance, LaunchTemplate, Phase, StoreSetup, Tooling};
 pub use stack::{Ending, Stack};

@@ -10,6 +10,7 @@ mod machines;
 mod membership;
 mod own_member;
 mod properties;
+mod recovery;
 mod snapshot;
 mod verdict;
 
