@@ -5,7 +5,9 @@
 use std::time::Duration;
 
 use testbed::aws::{INSTANCE, USER_KEY, USER_SECRET};
-use testbed::scaling::{Client, Ending, Instance, LaunchTemplate, ScalingGroup, Stack, StoreSetup, Tooling};
+use testbed::scaling::{
+    Client, Ending, Instance, LaunchTemplate, ScalingGroup, Stack, StoreSetup, Tooling,
+};
 use testbed::{Agent, Aws, Cluster, Emulator, EtcdSetup, Image, Scratch, eventually};
 
 const MEMBER: &str = r#"units = ["etcd"]
@@ -179,7 +181,10 @@ fn recover(group: &mut ScalingGroup) {
     group.kill(4);
     let plan = group.recover_until("--confirm");
     let token = &plan.report()["recovery"]["token"];
-    for flags in [String::new(), format!("--confirm {}", token.as_str().unwrap())] {
+    for flags in [
+        String::new(),
+        format!("--confirm {}", token.as_str().unwrap()),
+    ] {
         step(format!("cfn-ready recover {flags}").trim());
         let running = group.spawn_recover(&flags);
         let printed = group.wait_for(running).stdout;
@@ -188,7 +193,10 @@ fn recover(group: &mut ScalingGroup) {
     }
     group.run_until_whole();
     let farewell = group.ctl(7, "get farewell --print-value-only");
-    println!("\nThe cluster has three voters again. The key `farewell` reads \"{}\".", farewell.trim());
+    println!(
+        "\nThe cluster has three voters again. The key `farewell` reads \"{}\".",
+        farewell.trim()
+    );
     assert_eq!(farewell.trim(), "written just before the loss");
 }
 
@@ -196,9 +204,11 @@ fn recover(group: &mut ScalingGroup) {
 fn events(instance: &Instance) -> Vec<String> {
     let log = instance.join_log();
     let steps = log.lines().filter_map(|line| line.split_once("done: "));
-    let changes = steps
-        .map(|(_, step)| step)
-        .filter(|step| ["learner", "restore", "data"].iter().any(|word| step.contains(word)));
+    let changes = steps.map(|(_, step)| step).filter(|step| {
+        ["learner", "restore", "data"]
+            .iter()
+            .any(|word| step.contains(word))
+    });
     let events = [instance.phase.describe()].into_iter().chain(changes);
     events
         .map(|event| format!("{}  {event}", instance.id))

@@ -179,10 +179,7 @@ fn since_3_4_data_that_was_restored_by_hand_is_kept_until_it_is_saved() {
     refused.says("the data is now in the store");
     group.recover_until("holds data of another cluster, saved as");
     run(&mut group);
-    assert_eq!(
-        group.instances[1].aws.effects(),
-        ["hook ABANDON", "stack FAILURE"]
-    );
+    assert_eq!(group.instances[1].aws.effects(), ["hook ABANDON"]);
 
     group.kill(1);
     launch(&mut group, 1);

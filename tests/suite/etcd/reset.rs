@@ -9,12 +9,13 @@ fn since_3_4_a_member_starts_over_only_while_the_others_can_do_without_it() {
     let mut group = created(3);
     group.ctl(0, "put greeting hello");
     group.instances[1].stop_etcd();
+    group.ctl(0, "put elected again");
     join(&mut group, 0, "--reset --timeout 3")
         .exits(1)
         .says("may not be removed");
     group.instances[2].stop_etcd();
     group.run_until("quorum is lost", |group| group.voters_seen_by(0).is_none());
-    join(&mut group, 0, "--reset")
+    join(&mut group, 0, "--reset --timeout 2")
         .exits(1)
         .says("may be its last copy");
     assert_eq!(data_entries(&group, 0), ["member"]);

@@ -41,7 +41,11 @@ pub fn from_s3() {
         group.wait_for(running).exits(0);
     }
     drop(files);
-    let key = s3.keys().into_iter().find(|key| key.ends_with(".db")).unwrap();
+    let key = s3
+        .keys()
+        .into_iter()
+        .find(|key| key.ends_with(".db"))
+        .unwrap();
 
     group.template.size = 3;
     let rounds = [(); ROUNDS].map(|()| {
@@ -58,7 +62,12 @@ pub fn from_s3() {
     header();
     let seconds = |seconds| format!("{seconds:.1} s");
     let ratio = Target::AtMost(1.5).judge(first_write / peer, " times as long");
-    row("1 GiB, until the first write", &seconds(first_write), &seconds(peer), &ratio);
+    row(
+        "1 GiB, until the first write",
+        &seconds(first_write),
+        &seconds(peer),
+        &ratio,
+    );
     row("Until three voters", &seconds(whole), "", "");
 }
 
@@ -73,7 +82,9 @@ fn by_order(group: &mut ScalingGroup) -> (f64, f64) {
     let began = Instant::now();
     group.confirm(&plan).exits(0);
     let write = json!({"key": "AA=="});
-    group.run_until("a write", |group| group.call(first, "kv/put", &write).is_some());
+    group.run_until("a write", |group| {
+        group.call(first, "kv/put", &write).is_some()
+    });
     let first_write = began.elapsed().as_secs_f64();
     group.run_until_whole();
     (first_write, began.elapsed().as_secs_f64())
@@ -84,7 +95,9 @@ fn by_hand(s3: &S3Server, key: &str) -> f64 {
     let program = |name: &str| Agent::launched_by([tool(&format!("etcd-3.5/usr/bin/{name}"))]);
     let (file, data) = (files.path("snapshot.db"), files.path("data"));
     let download = s3.agent().through([tool("awscli/bin/aws")]);
-    download.run(&format!("s3 cp s3://{BUCKET}/{key} {file}")).exits(0);
+    download
+        .run(&format!("s3 cp s3://{BUCKET}/{key} {file}"))
+        .exits(0);
     let raised = "--bump-revision 1000000000 --mark-compacted";
     let restore = format!("snapshot restore {file} --data-dir {data} {raised}");
     program("etcdutl").run(&restore).exits(0);

@@ -18,7 +18,9 @@ impl Disaster {
     pub fn adjust(self, template: &mut LaunchTemplate) {
         match self {
             Disaster::OneOfTwoDies => (template.size, template.level) = (1, "all"),
-            Disaster::TwoCutOff => template.store.as_mut().unwrap().join_settings = "recover = 'always'".into(),
+            Disaster::TwoCutOff => {
+                template.store.as_mut().unwrap().join_settings = "recover = 'always'".into()
+            }
             _ => {}
         }
     }

@@ -65,16 +65,24 @@ fn miss(scenario: Scenario, outcome: &Outcome) -> Option<&'static str> {
     };
     let is_kept_until = |time| writes.first_lost.is_none_or(|lost| lost >= time);
     let recovered = match scenario {
-        Scenario::Disaster(disaster) => Some((disaster.generations(), outcome.began - disaster.may_lose())),
+        Scenario::Disaster(disaster) => {
+            Some((disaster.generations(), outcome.began - disaster.may_lose()))
+        }
         // Each member saves a snapshot as its hook runs out, and the cluster takes writes until it stops.
         Scenario::HooksRunOut => Some((2, outcome.began + HOOK_TIME)),
         _ => None,
     };
     if let Some((generations, kept_until)) = recovered {
         return match () {
-            () if writes.clusters_overlap || writes.clusters != generations => Some("a second cluster took writes"),
-            () if !is_kept_until(kept_until) => Some("writes were lost that a snapshot could have kept"),
-            () if !outcome.ends_whole || !writes.ends_writable => Some("the cluster did not come back"),
+            () if writes.clusters_overlap || writes.clusters != generations => {
+                Some("a second cluster took writes")
+            }
+            () if !is_kept_until(kept_until) => {
+                Some("writes were lost that a snapshot could have kept")
+            }
+            () if !outcome.ends_whole || !writes.ends_writable => {
+                Some("the cluster did not come back")
+            }
             () => None,
         };
     }

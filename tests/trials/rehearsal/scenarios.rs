@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use testbed::Scratch;
-use testbed::scaling::{StoreSetup, Client, Ending, LaunchTemplate, ScalingGroup, Stack, Tooling, Writes};
+use testbed::scaling::{
+    Client, Ending, LaunchTemplate, ScalingGroup, Stack, StoreSetup, Tooling, Writes,
+};
 
 use crate::disasters::Disaster;
 
@@ -36,10 +38,19 @@ pub const SCENARIOS: [(&str, Scenario); 17] = [
     ("single member", Scenario::SingleMember),
     ("deletion", Scenario::Deletion),
     ("hooks run out", Scenario::HooksRunOut),
-    ("scaled to 0 and back", Scenario::Disaster(Disaster::ScaledTo0)),
-    ("stack created again", Scenario::Disaster(Disaster::CreatedAgain)),
+    (
+        "scaled to 0 and back",
+        Scenario::Disaster(Disaster::ScaledTo0),
+    ),
+    (
+        "stack created again",
+        Scenario::Disaster(Disaster::CreatedAgain),
+    ),
     ("two of three die", Scenario::Disaster(Disaster::TwoDie)),
-    ("one of two dies", Scenario::Disaster(Disaster::OneOfTwoDies)),
+    (
+        "one of two dies",
+        Scenario::Disaster(Disaster::OneOfTwoDies),
+    ),
     ("all three die", Scenario::Disaster(Disaster::AllDie)),
     ("two are cut off", Scenario::Disaster(Disaster::TwoCutOff)),
 ];

@@ -30,7 +30,7 @@ impl Planner {
                 let reason =
                     "--reset needs a cluster with quorum, since this data may be its last copy";
                 let recover = recover_command(self.spec.store.as_ref());
-                JoinStep::Finish(Finding::broken(reason).then_run(recover))
+                JoinStep::Wait(Finding::pending(reason).then_run(recover))
             }
             (_, None) => self.create(seen, disk, own),
             (_, Some(_)) => self.use_store(seen, disk, own, now),

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use aws::history::Timestamp;
-use base::Finding;
 use base::text::truncate;
+use base::{Finding, Lifecycle};
 
 use super::change::{JoinChange, RestoreJob, RestoreSource, SurvivorSave};
 use super::environment;
@@ -188,7 +188,7 @@ impl Outage {
             .as_ref()
             .map(|data| self.snapshot(poll, instance, data));
         let (snapshot, save) = saving.unzip();
-        let may_restore = is_own && is_ours && (data.is_none() || spec.watch);
+        let may_restore = is_own && is_ours && stays(poll.seen) && (data.is_none() || spec.watch);
         let failure = (self.restore_failure.clone()).filter(|(at, _)| now < *at + REPEAT_AFTER);
         let ability = &poll.store.ability;
         let earlier = stored.iter().flat_map(|report| &report.damaged);
@@ -333,7 +333,9 @@ impl Outage {
             )
         };
         let is_the_same = |done: &&Generation| identity(done) == identity(&job.generation);
-        if let Some(done) = poll.disk.restored.as_ref().filter(is_the_same) {
+        if let Some(done) =
+            (poll.disk.restored.as_ref().filter(is_the_same)).filter(|_| stays(poll.seen))
+        {
             let cluster_id = done.cluster_id.clone();
             let generation = Generation {
                 cluster_id,
@@ -351,6 +353,11 @@ impl Outage {
         let reason = format!("no cluster has quorum; waiting for {first} to restore a snapshot");
         JoinStep::Wait(Finding::pending(reason))
     }
+}
+
+/// An instance that has had its notice begins no generation, since `leave` may have let it go already.
+fn stays(seen: &GroupStatus) -> bool {
+    !matches!(seen.lifecycle, Lifecycle::Terminated | Lifecycle::WarmPool)
 }
 
 fn is_saved_by_another(view: &RecoveryView, report: &InstanceReport, own: &str) -> bool {
@@ -432,6 +439,7 @@ pub fn follow_generation(
         return Some(JoinChange::DiscardRestored);
     }
     match (disk.has_data, &disk.cluster_id) {
+        _ if !stays(seen) => None,
         (true, Some(_)) => None,
         // An etcd that is trying to start as a learner of the old cluster must stop first.
         (true, None) => Some(move_aside()),

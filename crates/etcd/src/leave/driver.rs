@@ -20,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::hook::{HookReply, TerminateHook};
 use super::machine::{Leave, LeaveAction, LeaveEvent, LeavePoll};
 use super::notice::{Departure, Destination, LeaveRecord, NoticeAction, action_for};
-use super::snapshots::{has_generation_ended, save_before_leaving, watch_for_spot_notice};
+use super::snapshots::{read_generations, save_before_leaving, watch_for_spot_notice};
 use crate::client::EtcdError;
 use crate::client::lock::wall_clock;
 use crate::lock::{LockDriver, Release, ShowChecks, UnlockReason, reports};
@@ -336,9 +336,12 @@ impl LeaveDriver<'_> {
                         etcd.probe.consider_hosts(&group.hosts.borrow());
                         let status = etcd.poll(clock).await;
                         let needs_leader = spec.removes_member && status.own_lock().is_some();
-                        let remembered = etcd.probe.last.as_ref().map(|it| it.cluster_id.clone());
                         let has_ended = !status.member().is_some_and(|this| this.is_healthy)
-                            && has_generation_ended(spec, &self.aws, remembered).await;
+                            && (read_generations(spec, &self.aws).await).is_some_and(
+                                |(latest, on_disk)| {
+                                    etcd.probe.has_generation_ended(&latest, on_disk)
+                                },
+                            );
                         event = LeaveEvent::Polled(Box::new(LeavePoll {
                             has_ended,
                             status,

@@ -10,6 +10,7 @@ use host::blocking::with_path;
 use tokio::time::{sleep, timeout};
 
 use crate::data;
+use crate::records::Generation;
 use crate::recover::write_notice;
 use crate::snapshot::{
     Catalog, OnDisk, SaveOutcome, SaveRequest, Saver, SnapshotError, SnapshotReason,
@@ -94,13 +95,11 @@ pub async fn save_before_leaving(
         .map(drop)
 }
 
-/// Whether this host's member belongs to a generation that has ended, so that no cluster needs it.
-/// `remembered` is the id of the cluster in which it last answered.
-pub async fn has_generation_ended(
+/// The store's latest generation, and the cluster id of the data on this host, if both can be read quickly.
+pub async fn read_generations(
     spec: &LeaveSpec,
     aws: &Rc<Aws>,
-    remembered: Option<String>,
-) -> bool {
+) -> Option<(Generation, Option<String>)> {
     let read = async {
         let latest = latest_generation(&Store::new(spec.store.as_ref()?, aws.clone())).await;
         let on_disk = match &spec.lock.as_ref()?.data_dir {
@@ -109,9 +108,9 @@ pub async fn has_generation_ended(
                 .ok()?,
             None => None,
         };
-        Some(latest.ok()??.has_replaced(&on_disk.or(remembered)?))
+        Some((latest.ok()??, on_disk))
     };
-    timeout(STORE_TIMEOUT, read).await == Ok(Some(true))
+    timeout(STORE_TIMEOUT, read).await.ok()?
 }
 
 /// One attempt. `other_hosts` are asked if this host's member does not serve.

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::{AwsReader, ClusterClient, Discovery, LocalEndpoints, Network, Transport, discover};
 use crate::client::lock::{DEFAULT_KEY, LockRecord};
+use crate::records::Generation;
 use crate::rules::health::MemberStatus;
 use crate::rules::lock::health_before_unlock;
 use crate::rules::verdict::Assessment;
@@ -45,6 +46,16 @@ impl<T: Transport> MembershipProbe<T> {
             candidates: Vec::new(),
             data_dir: lock.data_dir.clone(),
         }
+    }
+
+    /// Whether this host's member belongs to a generation before the `latest`, by the cluster id of
+    /// its data or else by its last answer. That answer is forgotten if it has joined anew since.
+    pub fn has_generation_ended(&mut self, latest: &Generation, on_disk: Option<String>) -> bool {
+        let is_last_old =
+            (self.last.as_ref()).is_some_and(|it| latest.has_replaced(&it.cluster_id));
+        let has_ended = on_disk.map_or(is_last_old, |id| latest.has_replaced(&id));
+        self.last.take_if(|_| is_last_old && !has_ended);
+        has_ended
     }
 
     /// Sets further hosts to ask when no known endpoint serves, on the port of the first listed one.

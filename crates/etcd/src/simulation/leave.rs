@@ -5,7 +5,6 @@ use std::time::Duration;
 use aws::store::StoreUrl;
 use base::Timing;
 use base::retry::RetryClass;
-use futures_util::future::OptionFuture;
 
 use super::world::{Setup, World};
 use crate::client::lock::LockStage;
@@ -116,9 +115,12 @@ impl Process {
                             None
                         };
                         let capacity = group.capacity.borrow().clone();
-                        let remembered = probe.last.as_ref().map(|last| last.cluster_id.clone());
-                        let has_ended = !status.member().is_some_and(|this| this.is_healthy)
-                            && self.has_generation_ended(remembered).await;
+                        let has_ended = self.setup.recovery.is_some()
+                            && !status.member().is_some_and(|this| this.is_healthy)
+                            && (self.io.generation().await.ok().flatten()).is_some_and(|latest| {
+                                let on_disk = self.io.world().disk(host).cluster_id;
+                                probe.has_generation_ended(&latest, on_disk)
+                            });
                         event = LeaveEvent::Polled(Box::new(LeavePoll {
                             has_ended,
                             status,
@@ -179,18 +181,6 @@ impl Process {
                 }
             }
         }
-    }
-
-    async fn has_generation_ended(&self, remembered: Option<String>) -> bool {
-        let Some(Ok(Some(latest))) =
-            OptionFuture::from(self.setup.recovery.map(|_| self.io.generation())).await
-        else {
-            return false;
-        };
-        let on_disk = self.io.world().disk(self.host).cluster_id;
-        on_disk
-            .or(remembered)
-            .is_some_and(|id| latest.has_replaced(&id))
     }
 
     /// From a member with quorum if this one has none, and else from this host's data.

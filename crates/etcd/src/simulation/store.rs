@@ -288,8 +288,12 @@ impl World {
             .map(|it| (&it.stem, &self.store.files[&it.stem]))
             .collect();
         let was_told = |id: u64| {
-            self.host_of(old, id)
-                .is_some_and(|host| self.hosts[host].noticed.is_some())
+            let member = self.clusters[old]
+                .members
+                .iter()
+                .find(|it| it.id == id)
+                .unwrap();
+            (self.hosts.iter()).any(|host| host.id == member.name && host.noticed.is_some())
         };
         let is_allowed = is_ordered
             || match self.setup.recovery.unwrap() {

@@ -91,7 +91,9 @@ impl Client {
         let kept: HashSet<_> = pairs.flatten().filter_map(|p| p["key"].as_str()).collect();
         let clusters: HashSet<_> = log.iter().map(|write| &write.cluster).collect();
         let lost = || log.iter().filter(|w| !kept.contains(&*w.key));
-        let turns = log.chunk_by(|one, next| one.cluster == next.cluster).count();
+        let turns = log
+            .chunk_by(|one, next| one.cluster == next.cluster)
+            .count();
         Writes {
             acknowledged: log.len(),
             lost: lost().count(),

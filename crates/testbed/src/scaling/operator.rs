@@ -16,13 +16,19 @@ impl ScalingGroup {
     pub fn spawn_person(&self, seconds: u64) -> Running {
         let store = self.template.store.as_ref().unwrap();
         let agent = self.operator.agent().envs(store.variables.clone());
-        let recover = format!("{} recover --config /dev/null --store {}", binary().display(), store.url);
+        let recover = format!(
+            "{} recover --config /dev/null --store {}",
+            binary().display(),
+            store.url
+        );
         let script = format!(
             "sleep {seconds}; while sleep 2; do \
                token=$({recover} | sed -n 's/.*--confirm //p'); [ -z \"$token\" ] || {recover} --confirm $token; \
              done"
         );
-        self.lan.switch.visit(|| agent.through(["sh", "-c", &script]).spawn(""))
+        self.lan
+            .switch
+            .visit(|| agent.through(["sh", "-c", &script]).spawn(""))
     }
 
     /// `recover --format json`.

@@ -32,7 +32,11 @@ fn voters(numbers: &[u8]) -> Vec<RecordedMember> {
 /// The instances 1 to 3 were the cluster `c`, and are terminated. 9 waits, and holds no data.
 fn lost() -> RecoveryView {
     let store = StoreContents {
-        generation: Some(Generation::first(Some("c".into()), Timestamp::default(), None)),
+        generation: Some(Generation::first(
+            Some("c".into()),
+            Timestamp::default(),
+            None,
+        )),
         ..StoreContents::default()
     };
     let view = RecoveryView {
@@ -80,7 +84,10 @@ impl RecoveryView {
             launched: Some(Timestamp::from_secs(i64::from(number) * 50)),
             is_active: true,
         };
-        self.instances.as_mut().unwrap().insert(id(number), instance);
+        self.instances
+            .as_mut()
+            .unwrap()
+            .insert(id(number), instance);
         self
     }
 
@@ -146,14 +153,24 @@ impl RecoveryView {
 #[test]
 fn only_a_terminated_instance_needs_no_report() {
     assert!(lost().blocked_by().is_empty());
-    let young = InstanceStatus::Unlisted { known_for: Duration::from_secs(60) };
+    let young = InstanceStatus::Unlisted {
+        known_for: Duration::from_secs(60),
+    };
     let unknown = InstanceStatus::Unknown("throttled".into());
-    for status in [InstanceStatus::Exists(id(3)), InstanceStatus::NeverSeen, young, unknown] {
+    for status in [
+        InstanceStatus::Exists(id(3)),
+        InstanceStatus::NeverSeen,
+        young,
+        unknown,
+    ] {
         assert_eq!(lost().with(3, status.clone()).blocked_by(), ids(&[3]));
         // It was launched after the snapshot, and may have joined.
         assert_eq!(lost().with(4, status).blocked_by(), ids(&[4]));
     }
-    let unreadable = RecoveryView { instances: Err("denied".into()), ..lost() };
+    let unreadable = RecoveryView {
+        instances: Err("denied".into()),
+        ..lost()
+    };
     assert_eq!(unreadable.restores(Always), None);
 }
 
@@ -168,7 +185,10 @@ fn a_survivor_needs_half_of_its_own_voters_terminated() {
     });
     assert_eq!(learners.blocked_by(), ids(&[3]));
     // Its list names an instance that nothing else does.
-    assert_eq!(lost().reports(3, Some(&[1, 2, 3, 4])).blocked_by(), ids(&[4]));
+    assert_eq!(
+        lost().reports(3, Some(&[1, 2, 3, 4])).blocked_by(),
+        ids(&[4])
+    );
 }
 
 #[test]
@@ -185,7 +205,8 @@ fn a_report_counts_only_if_it_follows_every_termination() {
 #[test]
 fn a_member_without_data_or_with_another_clusters_stands_in_the_way() {
     assert_eq!(lost().reports(3, None).blocked_by(), ids(&[3]));
-    let other = |report: &mut InstanceReport| report.data.as_mut().unwrap().cluster_id = Some("d".into());
+    let other =
+        |report: &mut InstanceReport| report.data.as_mut().unwrap().cluster_id = Some("d".into());
     let mut view = lost().reports(9, Some(&[1, 2, 9])).report(9, other);
     assert_eq!(view.blocked_by(), ids(&[9]));
     view.store.generation.as_mut().unwrap().restored = Some(Restoration {
@@ -200,9 +221,15 @@ fn a_member_that_cannot_be_looked_up_is_passed_over_only_once_it_was_removed() {
     let mut view = lost().with(2, InstanceStatus::NeverSeen);
     view.store.snapshots[0].record.origin.members[0].name = "infra0".into();
     assert_eq!(view.blocked_by(), [id(2), "infra0".into()].into());
-    let stale = view.clone().saved("cut off", 200, SnapshotReason::Survivor, &[3]);
+    let stale = view
+        .clone()
+        .saved("cut off", 200, SnapshotReason::Survivor, &[3]);
     assert_eq!(stale.blocked_by().len(), 2);
-    assert!(view.saved("new", 200, SnapshotReason::Leave, &[3]).blocked_by().is_empty());
+    assert!(
+        view.saved("new", 200, SnapshotReason::Leave, &[3])
+            .blocked_by()
+            .is_empty()
+    );
 }
 
 #[test]
@@ -220,7 +247,10 @@ fn the_most_history_is_restored_above_every_earlier_revision() {
     view.store.reports.clear();
     assert_eq!(view.blocked_by(), ids(&[9]));
     let again = plan(&view.dead(&[9]), None).unwrap();
-    assert_eq!((&*again.snapshot.stem, 100 + again.bump), ("old", 300 + 2 * REVISION_GAP));
+    assert_eq!(
+        (&*again.snapshot.stem, 100 + again.bump),
+        ("old", 300 + 2 * REVISION_GAP)
+    );
 }
 
 #[test]
@@ -244,12 +274,18 @@ fn a_planned_end_has_a_final_snapshot_a_notice_to_each_voter_and_no_newcomer() {
 fn what_would_be_left_out_needs_a_person_who_has_seen_it() {
     let survivor = |snapshot| {
         let view = lost().reports(3, Some(&[1, 2, 3]));
-        view.report(3, |report| report.data.as_mut().unwrap().snapshot = snapshot)
+        view.report(3, |report| {
+            report.data.as_mut().unwrap().snapshot = snapshot
+        })
     };
-    assert_eq!(plan(&survivor(SurvivorSnapshot::Saving), None), Err(NoPlan::Saving(id(3))));
+    assert_eq!(
+        plan(&survivor(SurvivorSnapshot::Saving), None),
+        Err(NoPlan::Saving(id(3)))
+    );
     let newer = || lost().saved("new", 200, SnapshotReason::Leave, &[1, 2, 3]);
     let damage = |report: &mut InstanceReport| report.damaged = ["new".into()].into();
-    let old_tool = |report: &mut InstanceReport| report.restorer.as_mut().unwrap().can_raise_revision = false;
+    let old_tool =
+        |report: &mut InstanceReport| report.restorer.as_mut().unwrap().can_raise_revision = false;
     for view in [
         survivor(SurvivorSnapshot::Failed("no login".into())),
         survivor(SurvivorSnapshot::Saved("deleted".into())),
@@ -262,7 +298,9 @@ fn what_would_be_left_out_needs_a_person_who_has_seen_it() {
     let stale = [
         newer().ordered().report(9, damage),
         lost().ordered().report(9, old_tool),
-        lost().ordered().saved("new", 200, SnapshotReason::Survivor, &[1, 2, 3]),
+        lost()
+            .ordered()
+            .saved("new", 200, SnapshotReason::Survivor, &[1, 2, 3]),
     ];
     assert!(stale.iter().all(|view| view.restores(Always).is_none()));
 }
@@ -272,8 +310,14 @@ fn the_token_changes_with_the_plan_and_with_each_order_but_not_with_the_waiting_
     let token = |view: RecoveryView| plan(&view, None).unwrap().token;
     let first = token(lost());
     assert_eq!(token(lost().dead(&[9]).reports(8, None)), first);
-    assert_ne!(token(lost().saved("new", 200, SnapshotReason::Leave, &[1, 2, 3])), first);
-    assert_ne!(token(lost().saved("same", 100, SnapshotReason::Final, &[1, 2])), first);
+    assert_ne!(
+        token(lost().saved("new", 200, SnapshotReason::Leave, &[1, 2, 3])),
+        first
+    );
+    assert_ne!(
+        token(lost().saved("same", 100, SnapshotReason::Final, &[1, 2])),
+        first
+    );
     assert_ne!(token(lost().ordered()), first);
 }
 
@@ -284,7 +328,13 @@ fn an_empty_instance_with_room_restores_before_a_survivor() {
     let full = |report: &mut InstanceReport| {
         report.restorer.as_mut().unwrap().free_bytes = room_to_restore(1000) - 1
     };
-    assert_eq!(plan(&view.report(8, full), None).unwrap().restorers, [9, 3].map(id));
+    assert_eq!(
+        plan(&view.report(8, full), None).unwrap().restorers,
+        [9, 3].map(id)
+    );
     let refusal = plan(&lost().report(9, full), None).unwrap_err();
-    assert!(refusal.details()[0].contains("a restore takes 128 MiB"), "{refusal:?}");
+    assert!(
+        refusal.details()[0].contains("a restore takes 128 MiB"),
+        "{refusal:?}"
+    );
 }
