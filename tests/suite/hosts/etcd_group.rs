@@ -40,7 +40,7 @@ fn the_rolling_template_gets_its_data_back_from_one_survivor_on_trixie() {
     for dead in &mut nodes[..2] {
         (dead.listed.lifecycle_state, dead.listed.ec2_state) = (None, "terminated");
     }
-    list(&nodes, 5, "CREATE_COMPLETE");
+    list(&nodes, 5, "UPDATE_IN_PROGRESS");
     let boots: Vec<_> = nodes[2..].iter().map(Node::power_on).collect();
     let survivor = &boots[0];
     nodes[2].network.move_in();

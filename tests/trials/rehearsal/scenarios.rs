@@ -74,7 +74,8 @@ pub struct Outcome {
 impl Scenario {
     fn template(self, tooling: Tooling, files: &Scratch) -> LaunchTemplate {
         let mut template = LaunchTemplate::new(tooling, 3);
-        template.store = Some(StoreSetup::at(files.path("")));
+        let needs_store = matches!(self, Scenario::HooksRunOut | Scenario::Disaster(_));
+        template.store = needs_store.then(|| StoreSetup::at(files.path("")));
         template.timeout = 120;
         match self {
             Scenario::Refresh => template.level = "all",
