@@ -321,3 +321,56 @@ fn on_3_4_a_tool_that_cannot_raise_the_revision_needs_a_person() {
     assert_eq!(value(&mut group, 1, "early"), "1");
     assert!(revision(&mut group, 1) < 100);
 }
+
+/// Without quorum etcd accepts no password, so the survivor's data comes from its disk.
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_a_cluster_with_tls_and_passwords_is_recovered_on_a_disk_that_has_room() {
+    let files = Scratch::new();
+    let mut template = template(Tooling::Manual, 3, &files, "recover = 'always'");
+    template.pki = Some(testbed::Pki::new().into());
+    let mut group = watched(template);
+    for line in [
+        "user add root:secret",
+        "user grant-role root root",
+        "auth enable",
+    ] {
+        group.ctl(0, line);
+    }
+    let password = files.write("password", "secret");
+    let login = format!("join --etcd-user root --etcd-password-file {password}");
+    let start = |group: &mut ScalingGroup, number: usize, flags: &str| {
+        let instance = &mut group.instances[number];
+        instance.processes = vec![("join", instance.spawn(&format!("{login} {flags}")))];
+    };
+    assert_eq!(value(&mut group, 2, "late"), "2");
+    group.kill(0);
+    group.kill(1);
+    start(&mut group, 2, "--watch --recover never");
+
+    let new = group.launch();
+    let data = group.instances[new].aws.disk.path("data");
+    let shell = |line: String| {
+        testbed::Agent::launched_by(["sh", "-c", &line])
+            .run("")
+            .exits(0)
+    };
+    shell(format!(
+        "mkdir {data} && mount -t tmpfs -o size=50m none {data}"
+    ));
+    let doctor = group.instances[new].spawn("doctor");
+    group
+        .wait_for(doctor)
+        .exits(1)
+        .says("a restore takes 128 MiB");
+    start(&mut group, new, "--watch");
+    let waiting = format!("waiting for {} to restore", group.instances[2].id);
+    wait_for_log(&mut group, new, &waiting);
+    assert_eq!(generations(&files), 1);
+
+    shell(format!("umount {data}"));
+    start(&mut group, new, "--watch");
+    wait_for_log(&mut group, 2, "done: record that this member is a voter");
+    assert_eq!(value(&mut group, 2, "late"), "2");
+    assert!(group.ctl(new, "user list").contains("root"));
+}

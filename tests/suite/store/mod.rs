@@ -3,6 +3,7 @@
 
 mod directory;
 mod leaving;
+mod recovery;
 mod reports;
 mod retention;
 mod s3;

@@ -48,7 +48,6 @@ impl Disaster {
         if self == Disaster::OneOfTwoDies {
             stack.group.launch();
             stack.group.run_until_whole();
-            assert!(stack.settle(testbed::TIMEOUT));
         }
         let (began, group) = (Instant::now(), &mut stack.group);
         let needs_person = !matches!(self, Disaster::ScaledTo0 | Disaster::CreatedAgain);

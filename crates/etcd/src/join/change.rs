@@ -64,7 +64,7 @@ pub struct RestoreJob {
 /// The snapshot to restore.
 #[derive(Clone, Debug, PartialEq)]
 pub enum RestoreSource {
-    Stored(StoredSnapshot),
+    Stored(Box<StoredSnapshot>),
     /// `--restore-from`.
     Given,
 }

@@ -281,7 +281,7 @@ impl Outage {
         };
         let job = RestoreJob {
             generation: rules::next_generation(view, &plan, &own.id, group),
-            source: RestoreSource::Stored(plan.snapshot),
+            source: RestoreSource::Stored(plan.snapshot.into()),
             peer_url: spec.own_peer_url(own),
             bump: plan.bump,
         };
