@@ -15,7 +15,7 @@ pub(crate) fn recovery_as_text(report: &Report, found: &Recovery, style: Style) 
     let word = match finding.state {
         State::Ready => "ok",
         State::Unknown => "unknown",
-        State::Pending | State::Broken => "not ready",
+        State::Pending | State::Broken => "broken",
     };
     (page.put(0, finding.state.into(), word)).flow(INDENT, Tone::Plain, &finding.reason);
     let cells = |row: &InstanceRow| [row.instance.clone(), row.state.clone(), row.data.clone()];

@@ -3,8 +3,8 @@
 
 use std::fs::{self, File};
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use prost::Message;
 use serde::Deserialize;
@@ -121,14 +121,19 @@ pub fn cluster_id(member_directory: &Path) -> Option<String> {
 }
 
 /// A number that changes whenever the database is written.
-pub fn database_version(member_directory: &Path) -> Option<i64> {
-    let database = member_directory.join("snap/db").metadata().ok()?;
-    Some(
-        database
-            .mtime()
-            .wrapping_mul(1_000_000_000)
-            .wrapping_add(database.mtime_nsec()),
-    )
+pub fn database_version(member_directory: &Path) -> Option<u64> {
+    let written = member_directory
+        .join("snap/db")
+        .metadata()
+        .ok()?
+        .modified()
+        .ok()?;
+    written
+        .duration_since(UNIX_EPOCH)
+        .ok()?
+        .as_nanos()
+        .try_into()
+        .ok()
 }
 
 /// Whether the data may hold acknowledged writes: it is a voter's that has had quorum, or was put

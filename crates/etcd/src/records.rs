@@ -148,9 +148,19 @@ pub struct SnapshotOrigin {
     pub member: String,
     /// The snapshot has at least this revision. 0 if the member did not tell.
     pub revision: i64,
+    /// The same for the index in raft's log, which changes of users and leases raise too.
+    #[serde(default)]
+    pub index: u64,
     /// It served a linearizable read, so the snapshot has every write acknowledged before `time`.
     pub linearizable: bool,
     pub members: Vec<RecordedMember>,
+}
+
+impl SnapshotOrigin {
+    /// Orders the snapshots of one generation by how much they hold.
+    pub fn history(&self) -> (i64, u64) {
+        (self.revision, self.index)
+    }
 }
 
 /// The record of one snapshot. It is written before the upload begins, so that an upload which never

@@ -441,7 +441,7 @@ pub struct DiskState {
     /// The id of its cluster, in hex.
     pub cluster_id: Option<String>,
     /// Changes whenever the database is written.
-    pub database_version: Option<i64>,
+    pub database_version: Option<u64>,
     /// The generation that has been restored beside the data, and waits to be put in its place.
     pub restored: Option<Generation>,
     /// A file of the data that etcd cannot read.

@@ -374,3 +374,19 @@ fn since_3_4_a_cluster_with_tls_and_passwords_is_recovered_on_a_disk_that_has_ro
     assert_eq!(value(&mut group, 2, "late"), "2");
     assert!(group.ctl(new, "user list").contains("root"));
 }
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_a_learner_that_starts_only_after_the_loss_holds_nothing_up() {
+    let files = Scratch::new();
+    let mut group = watched(template(Tooling::Manual, 3, &files, ""));
+    group.kill(0);
+    launch(&mut group, 1);
+    group.instances[3].starts_etcd = false;
+    wait_for_log(&mut group, 3, "done: let etcd start");
+    group.kill(1);
+    group.instances[3].starts_etcd = true;
+    group.order_recovery().says("learner, data");
+    group.run_until_whole();
+    assert_eq!(value(&mut group, 3, "late"), "2");
+}

@@ -242,3 +242,73 @@ fn since_3_4_leave_holds_the_last_copy_until_it_is_saved_and_lets_go_of_an_ended
     assert_eq!(group.instances[2].aws.effects(), ["hook CONTINUE"]);
     assert_eq!(value(&mut group, 3, "late"), "2");
 }
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_a_survivor_that_is_forced_to_go_on_alone_withdraws_its_report() {
+    let files = Scratch::new();
+    let mut group = watched(template(Tooling::Manual, 3, &files, ""));
+    group.kill(0);
+    group.kill(1);
+    let plan = group.recover_until("--confirm");
+    let forced = group.instances[2].environment() + "ETCD_FORCE_NEW_CLUSTER=true\n";
+    group.instances[2].aws.disk.write("etcd.env", forced);
+    group.instances[2].restart_etcd();
+    group.ctl(2, "put forced 1");
+    let report = format!("store/recovery/1/{}.json", group.instances[2].id);
+    group.run_until("the report lapses", |_| {
+        files.read(&report).contains("1970-01-01")
+    });
+
+    // The person's host does not reach the member.
+    let token = plan.report()["recovery"]["token"].clone();
+    let flags = format!(
+        "--etcd http://127.0.0.1:1 --confirm {}",
+        token.as_str().unwrap()
+    );
+    group.recover(&flags).exits(3).says("nothing is ordered");
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_an_initial_member_that_has_lost_its_disk_creates_no_empty_cluster() {
+    let files = Scratch::new();
+    let mut group = watched(template(Tooling::Manual, 1, &files, ""));
+    group.status = "CREATE_IN_PROGRESS";
+    group.instances[0].processes.clear();
+    group.instances[0].stop_etcd();
+    let disk = &group.instances[0].aws.disk;
+    std::fs::remove_file(disk.path("etcd.env")).unwrap();
+    for directory in ["data", "state"] {
+        std::fs::remove_dir_all(disk.path(directory)).unwrap();
+    }
+    group.publish();
+    join(&mut group, 0, "--timeout 5")
+        .exits(1)
+        .says("has reported no data");
+    assert_eq!(group.instances[0].environment(), "");
+}
+
+/// A change of users raises no revision.
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_a_stale_survivor_does_not_undo_a_change_of_users() {
+    let files = Scratch::new();
+    let mut group = watched(template(Tooling::Manual, 3, &files, ALWAYS));
+    group.instances[2].host.execute("ip", "link set eth0 down");
+    group.ctl(0, "get early");
+    group.ctl(0, "user add alice:secret");
+    save(&mut group, 0);
+    group.kill(0);
+    group.kill(1);
+    group.instances[2].host.execute("ip", "link set eth0 up");
+    group.instances[2].restart_etcd();
+    group.run_until_whole();
+    assert_eq!(group.ctl(2, "user list"), "alice\n");
+    // A copy of a database has its index too.
+    let records = files.contents("store/snapshots");
+    let copies = records
+        .iter()
+        .filter(|it| it.contains(r#""reason":"survivor""#));
+    assert!(copies.clone().count() > 0 && copies.clone().all(|it| !it.contains(r#""index":0"#)));
+}

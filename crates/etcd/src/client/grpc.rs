@@ -77,6 +77,9 @@ pub struct StatusResponse {
     /// 0 while the member knows of none.
     #[prost(uint64, tag = "4")]
     pub leader: u64,
+    /// Of the last entry that the member knows to be committed.
+    #[prost(uint64, tag = "5")]
+    pub raft_index: u64,
 }
 
 #[derive(Clone, PartialEq, Message)]

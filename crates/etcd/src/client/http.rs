@@ -127,6 +127,8 @@ struct ListedMember {
     name: String,
     #[serde(rename = "peerURLs")]
     peer_urls: Vec<String>,
+    #[serde(rename = "clientURLs", default)]
+    client_urls: Vec<String>,
     #[serde(rename = "isLearner", default)]
     is_learner: bool,
 }
@@ -140,7 +142,7 @@ pub async fn members_at_peer_port(peer_url: &Url, tls: &Tls) -> Option<MemberLis
         id: listed.id,
         name: listed.name,
         peer_urls: listed.peer_urls,
-        client_urls: Vec::new(),
+        client_urls: listed.client_urls,
         is_learner: listed.is_learner,
     };
     let list = MemberList {

@@ -47,7 +47,7 @@ pub struct SurvivorSave {
     /// Its member list, if the data is on this host's disk.
     pub on_disk: Option<Vec<RecordedMember>>,
     /// Changes whenever the data does.
-    pub version: Option<i64>,
+    pub version: Option<u64>,
 }
 
 /// One restore.

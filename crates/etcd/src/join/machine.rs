@@ -388,6 +388,9 @@ impl Join {
     }
 
     fn begin(&mut self, change: JoinChange) -> Vec<JoinAction> {
+        if let JoinChange::WriteReport(generation, report) = &change {
+            self.planner.outage.sends(*generation, report);
+        }
         if let JoinChange::WriteLock(write) = &change {
             self.planner.claim = Claim::during(write);
             if let Some(record) = &write.record {

@@ -96,7 +96,9 @@ impl Planner {
         let initial = (initial_members(&spec, seen, own, disk).ok()).filter(|_| may_create);
         let initial: Option<BTreeSet<_>> =
             initial.map(|it| it.into_iter().map(|(id, _)| id).collect());
-        if let Some(members) = initial.filter(|members| store_allows(&view.store, members)) {
+        if let Some(members) =
+            initial.filter(|members| store_allows(&view.store, members, &seen.view))
+        {
             return match (&store.generation, &store.own_group) {
                 (Some(_), _) => self.create(seen, disk, own),
                 (None, None) => {

@@ -159,6 +159,11 @@ impl Planner {
         }
         let has_quorum = rules::has_quorum(&seen.view);
         (self.is_data_safe, self.awaits_recovery) = (has_quorum, false);
+        if (has_quorum || seen.own().is_none())
+            && let Some(withdrawal) = self.outage.withdraw(seen.generation())
+        {
+            return JoinStep::Apply(withdrawal);
+        }
         if has_quorum {
             self.outage = Outage::default();
         }

@@ -34,7 +34,7 @@ const RESTORE_TURN: Duration = Duration::from_secs(120);
 /// One attempt to save a survivor's data.
 struct Attempt {
     /// Changes whenever the data does.
-    version: Option<i64>,
+    version: Option<u64>,
     ended: Duration,
     result: SurvivorSnapshot,
 }
@@ -52,6 +52,8 @@ pub struct Outage {
     /// When the last restore failed, and why.
     restore_failure: Option<(Duration, String)>,
     damaged: BTreeSet<String>,
+    /// The last report on each survivor that this process has sent, with its generation.
+    sent: BTreeMap<String, (u64, InstanceReport)>,
 }
 
 /// All that one of these steps is chosen from.
@@ -77,6 +79,21 @@ impl Outage {
             result: result.map_or_else(SurvivorSnapshot::Failed, SurvivorSnapshot::Saved),
         };
         self.attempts.insert(save.instance.clone(), attempt);
+    }
+
+    /// Takes note of a report that is about to be written.
+    pub fn sends(&mut self, generation: u64, report: &InstanceReport) {
+        if report.data.is_some() && report.time != Timestamp::default() {
+            (self.sent).insert(report.instance.clone(), (generation, report.clone()));
+        }
+    }
+
+    /// Makes one of the reports on survivors lapse, since they will not be renewed. Each gets one attempt.
+    pub fn withdraw(&mut self, latest: Option<&Generation>) -> Option<JoinChange> {
+        (self.sent).retain(|_, (number, _)| latest.is_none_or(|it| it.generation == *number));
+        let (_, (generation, mut report)) = self.sent.pop_first()?;
+        report.time = Timestamp::default();
+        Some(JoinChange::WriteReport(generation, report.into()))
     }
 
     /// Takes in a failed `Restore`.
@@ -165,8 +182,7 @@ impl Outage {
         } = poll;
         let (is_own, group) = (instance.id == own.id, poll.store.own_group.clone()?);
         // Only a member that serves has certainly had quorum. Others may be creating the cluster.
-        let is_known =
-            |data: &&FoundData| data.is_worth_saving && (is_own || data.revision.is_some());
+        let is_known = |data: &&FoundData| data.is_worth_saving && (is_own || data.index.is_some());
         let known = data.as_ref().filter(is_known);
         if known.is_none() && !view.store.has_data() {
             return None;
@@ -230,15 +246,15 @@ impl Outage {
         if let Some(saved) = survivor::saved_as(store, &instance.id, data) {
             return (saved, None);
         }
-        if !is_own && data.revision.is_none() {
+        if !is_own && data.index.is_none() {
             let cause = "its client port does not serve; run `cfn-ready join --watch` on it";
             return (SurvivorSnapshot::Failed(cause.into()), None);
         }
         let save = SurvivorSave {
             instance: instance.id.clone(),
-            client_url: data.revision.map(|_| poll.spec.client_url(instance)),
+            client_url: data.index.map(|_| poll.spec.client_url(instance)),
             on_disk: is_own.then(|| data.members.clone()),
-            version: data.revision.or(poll.disk.database_version),
+            version: data.index.or(poll.disk.database_version),
         };
         let attempt = self.attempts.get(&instance.id);
         match attempt.filter(|attempt| attempt.version == save.version) {

@@ -77,6 +77,7 @@ impl Asked {
             cluster_id: format!("{:x}", list.cluster),
             member: (self.own_member()).map_or(address(&self.url), |member| member.name.clone()),
             revision: (self.answer.revision.or_else(from_status)).unwrap_or_default(),
+            index: self.answer.known_status().map_or(0, |it| it.raft_index),
             linearizable: self.is_linearizable(),
             members: list.members.iter().map(RecordedMember::from).collect(),
         };

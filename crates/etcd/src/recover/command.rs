@@ -369,6 +369,11 @@ fn rows(view: &RecoveryView) -> Vec<InstanceRow> {
             .reports
             .get(id)
             .filter(|it| !exists || view.is_current(it));
+        let mut own = report
+            .iter()
+            .flat_map(|it| &it.data)
+            .flat_map(|it| &it.members);
+        let is_learner = own.any(|member| member.name == *id && member.is_learner);
         let data = match report.map(|report| report.data.as_ref().map(|it| &it.snapshot)) {
             Some(Some(SurvivorSnapshot::Saved(_))) => "survivor, data saved",
             Some(Some(SurvivorSnapshot::Saving)) if exists => "survivor, data being saved",
@@ -387,7 +392,11 @@ fn rows(view: &RecoveryView) -> Vec<InstanceRow> {
         Some(InstanceRow {
             instance: id.clone(),
             state: truncate(instance.state.as_deref().unwrap_or(unlisted), 40),
-            data: data.into(),
+            data: if is_learner {
+                data.replace("survivor", "learner")
+            } else {
+                data.into()
+            },
         })
     };
     view.instances.iter().flatten().filter_map(row).collect()

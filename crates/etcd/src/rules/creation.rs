@@ -11,7 +11,9 @@ use base::text::{count, truncate};
 use super::gate::Refusal;
 use super::join::{Listener, has_quorum, has_record};
 use crate::spec::JoinSpec;
-use crate::view::{DiskState, EndpointAnswer, GroupStatus, PeerInstance, StoreContents};
+use crate::view::{
+    ClusterView, DiskState, EndpointAnswer, GroupStatus, PeerInstance, StoreContents,
+};
 
 /// `--found` counts only while the group and its instances are younger than this.
 const MAX_NEW_GROUP_AGE: Duration = Duration::from_secs(3600);
@@ -147,10 +149,16 @@ pub fn initial_members(
 }
 
 /// Whether the store lets these initial members create an empty cluster: it is unused, or its
-/// record is of their creation.
-pub fn store_allows(store: &StoreContents, members: &BTreeSet<String>) -> bool {
+/// record is of their creation. Once that has left data in the store, a late member may start only
+/// beside one that runs on its data.
+pub fn store_allows(store: &StoreContents, members: &BTreeSet<String>, view: &ClusterView) -> bool {
+    let has_served = |answer: &EndpointAnswer| answer.list.is_ok();
     match &store.generation {
-        Some(latest) => latest.restored.is_none() && latest.initial_members == *members,
+        Some(latest) => {
+            latest.restored.is_none()
+                && latest.initial_members == *members
+                && (!store.has_data() || view.answers.values().any(has_served))
+        }
         None => store.snapshots.is_empty() && store.warnings.is_empty(),
     }
 }

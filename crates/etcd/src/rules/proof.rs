@@ -15,7 +15,10 @@ use base::duration::format_duration;
 use base::text::{count, truncate};
 
 use super::instance::{MAX_EC2_LAG, is_gone, is_instance_id};
-use crate::records::{InstanceReport, RecordedMember, SurvivorData, SurvivorSnapshot};
+use super::snapshot::MAX_CLOCK_LEAD;
+use crate::records::{
+    InstanceReport, RecordedMember, SnapshotRecord, SurvivorData, SurvivorSnapshot,
+};
 use crate::view::{InstanceStatus, PossibleVoter, RecoveryView, StoreContents};
 
 /// A survivor's report lapses after this long, since a person may have forced its member to go on alone.
@@ -147,8 +150,16 @@ impl RecoveryView {
 
     /// Whether a report can be part of the proof.
     pub fn is_current(&self, report: &InstanceReport) -> bool {
-        report.terminated.is_superset(&self.terminated())
-            && (report.data.is_none() || self.now.since(report.time) < SURVIVOR_REPORT_LASTS)
+        let shows_quorum_since = |record: &SnapshotRecord| {
+            let time = record.origin.time;
+            record.generation == self.store.number()
+                && record.origin.linearizable
+                && time > report.time
+                && time.since(self.now) <= MAX_CLOCK_LEAD
+        };
+        let has_lapsed = self.now.since(report.time) >= SURVIVOR_REPORT_LASTS
+            || (self.store.snapshots.iter()).any(|it| shows_quorum_since(&it.record));
+        report.terminated.is_superset(&self.terminated()) && (report.data.is_none() || !has_lapsed)
     }
 }
 
@@ -233,6 +244,9 @@ fn may_vote(
     let is_dead = |voter: &&&RecordedMember| terminated.contains(&voter.name);
     let dead = voters.iter().filter(is_dead).count();
     match voters.len() {
+        0 if view.store.was_removed(id) => Some(format!(
+            "is {state} and holds the data of a member that was removed; terminate it"
+        )),
         0 => Some(format!("is {state}, and its etcd lists no members")),
         all if 2 * dead < all => Some(format!(
             "is {state} and may regain quorum: it lists {}, with {dead} terminated",

@@ -49,6 +49,10 @@ pub enum NoPlan {
          is gone, as after a failed creation, give the group a store with a new prefix"
     )]
     NoSnapshot,
+    #[error(
+        "the store has snapshots of generation {0}, but its record `generations/{0}.json` is missing; put that back"
+    )]
+    MissingRecord(u64),
     #[error("the store has no snapshot {}", truncate(.0, 80))]
     NoSuchSnapshot(String),
     #[error("nothing is restored while the old cluster may still have quorum")]
@@ -113,7 +117,7 @@ impl StoreContents {
         let mut snapshots: Vec<_> = of(self.number()).collect();
         snapshots.sort_by_key(|StoredSnapshot { record, .. }| {
             let is_final = record.reason == SnapshotReason::Final;
-            std::cmp::Reverse((record.origin.revision, is_final, record.origin.time))
+            std::cmp::Reverse((record.origin.history(), is_final, record.origin.time))
         });
         snapshots.extend(source);
         snapshots
@@ -129,6 +133,10 @@ impl StoreContents {
 pub fn plan(view: &RecoveryView, wanted: Option<&str>) -> Result<RecoveryPlan, NoPlan> {
     let store = &view.store;
     let latest = store.generation.as_ref().ok_or(NoPlan::NoRecord)?;
+    let newest = store.snapshots.iter().map(|it| it.record.generation).max();
+    if let Some(number) = newest.filter(|number| *number > latest.generation) {
+        return Err(NoPlan::MissingRecord(number));
+    }
     let named = |name: &str| {
         store
             .snapshot(name)
@@ -213,6 +221,19 @@ fn omissions(
             ));
         }
     }
+    // The hash is recorded once the whole file has been sent.
+    for snapshot in store.snapshots.iter().filter(|it| !it.is_complete()) {
+        let (name, record) = (snapshot.name(), &snapshot.record);
+        if record.sha256.is_some()
+            && record.generation == store.number()
+            && Some(revision(snapshot)) > best.map(revision)
+        {
+            found.push((
+                name.clone(),
+                format!("{name}, at revision {}, is missing", revision(snapshot)),
+            ));
+        }
+    }
     let began = store.generation.as_ref().map(|latest| latest.time);
     for snapshot in store.snapshots.iter().filter(|it| it.is_complete()) {
         let (name, record) = (snapshot.name(), &snapshot.record);
@@ -285,6 +306,7 @@ pub fn authorized_plan(
     }
     let plan = plan(view, None)?;
     let cause = match (policy, plan.omissions.first()) {
+        _ if view.store.orders > 0 => Some("the last order cannot be read".into()),
         (RecoveryPolicy::Never, _) => Some("--recover is `never`".into()),
         (_, Some(omission)) => Some(omission.clone()),
         _ if plan.terms.keeps_revision => {

@@ -21,7 +21,7 @@ const UPLOAD_SILENT: Duration = MINUTE.saturating_mul(2);
 /// After this long it is aborted. S3 refuses a host whose clock is wrong by half as much.
 const UPLOAD_DEAD: Duration = MINUTE.saturating_mul(30);
 /// A snapshot that is dated further ahead comes from a wrong clock, and proves nothing recent.
-const MAX_CLOCK_LEAD: Duration = MINUTE.saturating_mul(15);
+pub const MAX_CLOCK_LEAD: Duration = MINUTE.saturating_mul(15);
 /// The etcd check warns if the newest snapshot is older.
 pub const MAX_AGE: Duration = MINUTE.saturating_mul(30);
 /// For how long after `leave` has found the group being emptied, later snapshots are final too.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::join::has_record;
-use crate::client::MemberList;
+use crate::client::grpc::Member;
 use crate::records::{RecordedMember, SurvivorSnapshot};
 use crate::spec::JoinSpec;
-use crate::view::{DiskState, EndpointAnswer, GroupStatus, PeerInstance, StoreContents};
+use crate::view::{DiskState, GroupStatus, PeerInstance, StoreContents};
 
 /// How long an instance is left to save a survivor's data, before another tries.
 pub const MAX_SAVE_TIME: Duration = Duration::from_secs(15 * 60);
@@ -17,36 +17,37 @@ pub struct FoundData {
     /// In hex.
     pub cluster_id: Option<String>,
     pub members: Vec<RecordedMember>,
-    /// Its revision, if its client port serves.
-    pub revision: Option<i64>,
+    /// How far its log is committed, if its client port serves.
+    pub index: Option<u64>,
     /// It may hold acknowledged writes.
     pub is_worth_saving: bool,
 }
 
-fn answer_of<'a>(
-    spec: &JoinSpec,
-    seen: &'a GroupStatus,
-    instance: &PeerInstance,
-) -> Option<&'a EndpointAnswer> {
-    seen.view.answers.get(&spec.client_address(instance))
-}
-
-fn from_answer(answer: &EndpointAnswer, instance: &str) -> Option<FoundData> {
+/// An instance's data, if its etcd answers at either port.
+pub fn data_of_peer(spec: &JoinSpec, seen: &GroupStatus, peer: &PeerInstance) -> Option<FoundData> {
+    let answer = seen.view.answers.get(&spec.client_address(peer))?;
     let served = answer.list.as_ref().ok();
-    let list: &MemberList = served.or(answer.peer_port_members.as_ref())?;
-    let is_voter = (list.members.iter()).any(|it| it.name == instance && !it.is_learner);
-    let status = served.and(answer.known_status());
+    let list = served.or(answer.peer_port_members.as_ref())?;
+    // Until a new learner has heard from a leader, it lists itself as a voter. It has no log, so it
+    // cannot stand for election.
+    let is_initial = (seen.generation()).is_none_or(|it| it.initial_members.contains(&peer.id));
+    let recorded = |member: &Member| RecordedMember {
+        is_learner: member.is_learner
+            || (member.name == peer.id && !member.has_published() && !is_initial),
+        ..member.into()
+    };
+    let members: Vec<_> = list.members.iter().map(recorded).collect();
+    let is_voter = members
+        .iter()
+        .any(|it| it.name == peer.id && !it.is_learner);
     Some(FoundData {
         cluster_id: Some(format!("{:x}", list.cluster)),
-        members: list.members.iter().map(RecordedMember::from).collect(),
-        revision: status.and_then(|status| status.revision()),
+        members,
+        index: served
+            .and(answer.known_status())
+            .map(|status| status.raft_index),
         is_worth_saving: served.is_some() || is_voter,
     })
-}
-
-/// Another instance's data, if its etcd answers at either port.
-pub fn data_of_peer(spec: &JoinSpec, seen: &GroupStatus, peer: &PeerInstance) -> Option<FoundData> {
-    from_answer(answer_of(spec, seen, peer)?, &peer.id)
 }
 
 /// This instance's data. `None` only if it has none, and has never been seen to vote.
@@ -68,10 +69,10 @@ pub fn own_data(
     let found = answered.unwrap_or(FoundData {
         cluster_id: disk.cluster_id.clone(),
         members: Vec::new(),
-        revision: None,
+        index: None,
         is_worth_saving: false,
     });
-    let awaits_first_quorum = record.is_some_and(|it| it.is_creating()) && found.revision.is_none();
+    let awaits_first_quorum = record.is_some_and(|it| it.is_creating()) && found.index.is_none();
     Some(FoundData {
         is_worth_saving: has_voted || !awaits_first_quorum,
         ..found
@@ -91,7 +92,7 @@ pub fn saved_as(
             && !origin.linearizable
             && origin.member == instance
             && Some(&origin.cluster_id) == data.cluster_id.as_ref()
-            && Some(origin.revision) == data.revision
+            && Some(origin.index) == data.index
     });
     same.map(|snapshot| SurvivorSnapshot::Saved(snapshot.stem.clone()))
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::world::{Host, World};
-use crate::client::grpc::{Alarm, KeyValue, ResponseHeader, StatusResponse};
+use crate::client::grpc::{Alarm, KeyValue, StatusResponse};
 use crate::client::{EtcdError, MemberList};
 use crate::observe::{AwsReader, Depth, MemberMetrics, Transport};
 use crate::spec::EtcdSpec;
@@ -183,12 +183,7 @@ impl Transport for Replies {
                 .unwrap_or_default(),
         };
         let status = StatusResponse {
-            header: Some(ResponseHeader {
-                revision: world.hosts[target].revision,
-                ..ResponseHeader::default()
-            })
-            // Otherwise `check` would compare the revisions of members that were asked at different times.
-            .filter(|_| cluster.is_none()),
+            raft_index: world.hosts[target].revision as u64,
             version: "3.5.16".into(),
             leader: cluster.map_or(0, |cluster| world.clusters[cluster].leader),
             ..StatusResponse::default()

@@ -122,6 +122,7 @@ impl World {
             cluster_id: cluster_id(cluster),
             member: host.id.clone(),
             revision: host.revision,
+            index: host.revision as u64,
             linearizable: self.has_quorum(number),
             members: host.known.iter().map(RecordedMember::from).collect(),
         };

@@ -266,7 +266,7 @@ impl World {
             owner: own.filter(|own| has_data && own.has_published()).cloned(),
             member_id: host.data.filter(|_| has_data).map(|(_, id)| id),
             cluster_id: host.data.filter(|_| has_data).map(|(it, _)| cluster_id(it)),
-            database_version: Some(host.revision),
+            database_version: Some(host.revision as u64),
             restored: (host.disk.restored.clone()).filter(|_| host.unmounted_until <= self.now),
             ..host.disk.clone()
         }

@@ -18,11 +18,13 @@ use super::tool::RestoreTool;
 /// A database begins with two pages, of at most 64 KiB each, of which every commit rewrites one.
 const HEAD_BYTES: u64 = 128 * 1024;
 const PIECE_BYTES: usize = 1024 * 1024;
+const INDEX_KEY: &[u8] = b"consistent_index";
 
 /// A snapshot file in a temporary directory, which goes when this is dropped.
 pub struct DatabaseCopy {
     pub path: PathBuf,
     pub revision: i64,
+    pub index: u64,
     _scratch: Scratch,
 }
 
@@ -52,10 +54,11 @@ pub async fn copy_database(
     let revision = tool.revision(&path, bytes).await.map_err(of_tool)?;
     let copy = path.clone();
     let hashed = spawn_blocking(move || append_hash(&copy)).await;
-    hashed.map_err(io::Error::other).flatten().map_err(failed)?;
+    let index = hashed.map_err(io::Error::other).flatten().map_err(failed)?;
     Ok(DatabaseCopy {
         path,
         revision,
+        index,
         _scratch: scratch,
     })
 }
@@ -77,11 +80,18 @@ fn copy_unchanged(from: &Path, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn append_hash(path: &Path) -> io::Result<()> {
+/// Returns the index of the last log entry that the database has applied. Free pages may hold
+/// earlier values, and no entry spans two pieces, since those are whole pages.
+fn append_hash(path: &Path) -> io::Result<u64> {
     let mut file = File::options().read(true).append(true).open(path)?;
-    let (mut hash, mut piece) = (Context::new(&SHA256), vec![0; PIECE_BYTES]);
-    while let length @ 1.. = file.read(&mut piece)? {
-        hash.update(piece.get(..length).unwrap_or_default());
+    let (mut hash, mut buffer, mut index) = (Context::new(&SHA256), vec![0; PIECE_BYTES], 0);
+    while let length @ 1.. = file.read(&mut buffer)? {
+        let piece = buffer.get(..length).unwrap_or_default();
+        hash.update(piece);
+        let value = |at: usize| piece.get(at + INDEX_KEY.len()..)?.first_chunk().copied();
+        let values = memchr::memmem::find_iter(piece, INDEX_KEY).filter_map(value);
+        // Text that follows the same words in a user's value does not begin with a zero.
+        index = (values.map(u64::from_be_bytes).filter(|it| it >> 56 == 0)).fold(index, u64::max);
     }
-    file.write_all(hash.finish().as_ref())
+    file.write_all(hash.finish().as_ref()).map(|()| index)
 }

@@ -75,6 +75,7 @@ async fn from_disk(on_disk: OnDisk<'_>) -> Result<(SnapshotOrigin, Content), Sna
         cluster_id: cluster_id.ok().flatten().unwrap_or_default(),
         member: on_disk.instance.into(),
         revision: copy.revision,
+        index: copy.index,
         linearizable: false,
         members: on_disk.members,
     };

@@ -85,6 +85,7 @@ impl Poll {
                 members: (1..=voters).map(member).collect(),
             };
             let status = StatusResponse {
+                raft_index: 0,
                 header: Some(ResponseHeader {
                     member_id: id,
                     ..ResponseHeader::default()

@@ -56,6 +56,7 @@ impl RecoveryView {
             cluster_id: "c".into(),
             member: id(list[0]),
             revision,
+            index: 0,
             linearizable: reason != SnapshotReason::Survivor,
             members: voters(list),
         };
@@ -337,4 +338,45 @@ fn an_empty_instance_with_room_restores_before_a_survivor() {
         refusal.details()[0].contains("a restore takes 128 MiB"),
         "{refusal:?}"
     );
+}
+
+#[test]
+fn a_later_snapshot_with_quorum_voids_a_survivors_report() {
+    let reported = |time| {
+        let view = lost().reports(3, Some(&[1, 2, 3]));
+        let view = view.report(3, |report| report.time = Timestamp::from_secs(time));
+        view.saved("forced", NOW - 10, SnapshotReason::Scheduled, &[3])
+    };
+    assert_eq!(reported(NOW - 20).blocked_by(), ids(&[3]));
+    assert!(reported(NOW).blocked_by().is_empty());
+}
+
+#[test]
+fn of_two_snapshots_with_one_revision_the_longer_log_is_restored() {
+    let mut view = lost().saved("stale", 100, SnapshotReason::Survivor, &[1, 2, 3]);
+    view.store.snapshots[0].record.origin.time = view.now;
+    view.store.snapshots[1].record.origin.index = 1;
+    assert_eq!(view.restores(Always).unwrap(), "old");
+}
+
+#[test]
+fn nothing_is_restored_without_a_person_where_a_record_or_a_file_is_missing() {
+    let newer = || lost().saved("new", 200, SnapshotReason::Leave, &[1, 2, 3]);
+    let mut without_generation = newer().ordered();
+    without_generation.store.snapshots[0].record.generation = 2;
+    assert_eq!(
+        authorized_plan(&without_generation, Always),
+        Err(NoPlan::MissingRecord(2))
+    );
+
+    let mut without_order = lost().ordered();
+    without_order.store.order = None;
+    assert_eq!(without_order.restores(Always), None);
+    assert!(without_order.ordered().restores(Never).is_some());
+
+    let mut without_file = newer();
+    without_file.store.snapshots[0].bytes = None;
+    assert_eq!(without_file.restores(Always).unwrap(), "old");
+    without_file.store.snapshots[0].record.sha256 = Some("sent".into());
+    assert_eq!(without_file.restores(Always), None);
 }

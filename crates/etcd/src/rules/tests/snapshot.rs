@@ -32,6 +32,7 @@ fn origin(minute: i64) -> SnapshotOrigin {
         cluster_id: "c".into(),
         member: "a".into(),
         revision: minute,
+        index: 0,
         linearizable: true,
         members: vec![member("a"), member("b")],
     }
