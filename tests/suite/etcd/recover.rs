@@ -98,6 +98,7 @@ fn since_3_4_one_confirmation_restores_a_survivor_that_was_restarted() {
     let files = Scratch::new();
     let mut group = watched(template(Tooling::Manual, 3, &files, ""));
     group.recover("").exits(0).says("has quorum");
+    group.ctl(2, "lease grant 600");
     // The restore brings this lock back, with the other keys.
     let locking = group.instances[2].spawn("lock --stable-for 0 --timeout 30");
     group.wait_for(locking).exits(0);
@@ -139,6 +140,9 @@ fn since_3_4_one_confirmation_restores_a_survivor_that_was_restarted() {
         let reply = group.call(3, "kv/range", &json!({"key": "L2Nmbi1yZWFkeS9sb2Nr"}));
         reply.is_some_and(|reply| reply["kvs"].is_null())
     });
+    assert!(group.ctl(3, "lease list").contains("found 1 leases"));
+    (2..5).for_each(|number| group.instances[number].restart_etcd());
+    group.run_until_whole();
     save(&mut group, 3);
     group.recover("").exits(0);
     group.confirm(&plan).exits(1).says("nothing is ordered");
@@ -158,10 +162,17 @@ fn since_3_4_a_waiting_join_saves_a_survivor_of_a_cluster_that_had_no_store() {
         .exits(1)
         .says("give this group's `join --watch` a store");
 
+    let new = group.launch();
+    let waited = join(&mut group, new, "--timeout 3")
+        .exits(1)
+        .says("`cfn-ready recover`");
+    waited.says(&format!("{} is terminated", group.instances[1].id));
+    group.kill(new);
+
     group.template = template(Tooling::Manual, 3, &files, "recover = 'always'");
     launch(&mut group, 2);
     group.run_until("two voters", |group| {
-        group.voters_seen_by(4) == Some(vec![3, 4])
+        group.voters_seen_by(4) == Some(vec![4, 5])
     });
     assert_eq!(value(&mut group, 4, "late"), "2");
 
@@ -389,4 +400,22 @@ fn since_3_4_a_learner_that_starts_only_after_the_loss_holds_nothing_up() {
     group.order_recovery().says("learner, data");
     group.run_until_whole();
     assert_eq!(value(&mut group, 3, "late"), "2");
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_a_running_cluster_gets_its_record_when_it_is_given_a_store() {
+    let (files, mut group) = (Scratch::new(), super::join::created(1));
+    group.instances[0].template = template(Tooling::Manual, 1, &files, "");
+    group.instances[0].configure();
+    let mut watching = group.instances[0].spawn("join --watch");
+    group.wait_for_log(&mut watching, "keeping watch");
+    let record = files.read("store/generations/1.json");
+    assert!(
+        record.contains(r#""name":"prod-nodes","region":"eu-west-1""#),
+        "{record}"
+    );
+    watching.signal(nix::sys::signal::Signal::SIGTERM);
+    group.wait_for(watching).exits(0);
+    save(&mut group, 0);
 }

@@ -173,6 +173,11 @@ fn since_3_4_data_that_was_restored_by_hand_is_kept_until_it_is_saved() {
     };
     run(&mut group).says("may be the last copy");
     assert!(group.instances[1].aws.effects().is_empty());
+    group.instances[1].aws.state().lifecycle_state = Some("Terminated".into());
+    let mut leaving = group.instances[1].spawn("leave");
+    leaving.wait_for_log("holds etcd data");
+    drop(leaving);
+    group.publish();
     let refused = join(&mut group, 1, "")
         .exits(1)
         .says("If it was restored by hand");
@@ -311,4 +316,20 @@ fn since_3_4_a_stale_survivor_does_not_undo_a_change_of_users() {
         .iter()
         .filter(|it| it.contains(r#""reason":"survivor""#));
     assert!(copies.clone().count() > 0 && copies.clone().all(|it| !it.contains(r#""index":0"#)));
+}
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn since_3_4_nothing_is_restored_while_aws_cannot_be_read() {
+    let files = Scratch::new();
+    let mut group = watched(template(Tooling::Manual, 1, &files, ALWAYS));
+    group.kill(0);
+    group.launch();
+    for action in ["DescribeScalingActivities", "DescribeInstances"] {
+        group.instances[1].aws.state().denied = vec![action];
+        join(&mut group, 1, "--timeout 4").says(action);
+        assert_eq!(generations(&files), 1);
+    }
+    group.instances[1].aws.state().denied.clear();
+    join(&mut group, 1, "").exits(0).says("done: restore");
 }

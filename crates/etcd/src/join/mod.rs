@@ -8,6 +8,7 @@ mod disk;
 mod driver;
 mod environment;
 mod machine;
+mod member;
 mod no_quorum;
 mod planner;
 mod preview;

@@ -42,6 +42,7 @@ impl Planner {
             .details
             .extend(rules::describe_group(&self.spec, seen));
         if seen.store.is_none() && seen.view.answers.values().any(|it| it.list.is_ok()) {
+            finding.details.extend(rules::describe_gone_members(seen));
             finding.details.push(WITHOUT_STORE.into());
         }
         JoinStep::Wait(finding)

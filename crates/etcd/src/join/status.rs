@@ -102,7 +102,8 @@ pub async fn keep_unsaved_data(answer: QuorumAnswer, spec: Option<&JoinSpec>) ->
         return answer;
     }
     QuorumAnswer::MustStay(format!(
-        "the etcd data in {} may be the last copy, and is not in {store} yet",
+        "the etcd data in {} may be the last copy, and is not in {store} yet; `cfn-ready join` saves it \
+         for `cfn-ready recover`",
         spec.data_dir.display()
     ))
 }

@@ -131,7 +131,12 @@ impl<T: Transport> GroupProbe<T> {
                 self.orphaned_learners
                     .extend(orphaned.map(|member| member.id));
             }
-        } else if may_create {
+        } else if store.is_none()
+            && let Some(cluster) = ClusterHealth::assess(None, &view)
+        {
+            self.read_instances(aws, &cluster, &list, &mut seen).await;
+        }
+        if may_create && !join::has_quorum(&view) {
             seen.history = Some(history(aws, instance, &list, self.spec.found, clock).await);
         }
         seen.clock = self.client.transport().wall_clock();

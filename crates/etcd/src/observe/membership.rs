@@ -89,17 +89,17 @@ impl<T: Transport> MembershipProbe<T> {
             this = Membership::Unknown;
         }
         // A member that has yet to start is known only by its data, unless a quorum speaks for it.
-        if this == Membership::Absent
+        let has_only_data = this == Membership::Absent
             && !cluster.is_some_and(|cluster| cluster.has_quorum)
             && self
                 .client
                 .transport()
                 .has_member_data(self.data_dir.as_deref())
-                .await
-        {
+                .await;
+        if has_only_data {
             this = Membership::Unknown;
         }
-        let finding =
+        let mut finding =
             if local.is_none() && self.spec.member.is_none() && endpoints.unresolved.is_empty() {
                 Finding::unknown(
                 "cannot tell which etcd member is this one: not exactly one listed endpoint is on \
@@ -112,6 +112,12 @@ impl<T: Transport> MembershipProbe<T> {
             } else {
                 assessment.finding_with(self.also)
             };
+        if has_only_data {
+            finding.reason.push_str(
+                "; this instance holds etcd data that may be the last copy: start etcd on it, or \
+                 see `cfn-ready recover`",
+            );
+        }
 
         // This member comes last, since it cannot answer for its own removal.
         let mut serving: Vec<_> = statuses.iter().collect();

@@ -8,7 +8,7 @@ use base::text::truncate;
 
 use super::advice::etcdctl;
 use super::gate::{Refusal, check_alarms};
-use super::health::{ClusterHealth, MemberStatus};
+use super::health::{ClusterHealth, MemberStatus, reference_list};
 use super::instance::{self, MAX_EC2_LAG};
 use crate::client::grpc::{Alarm, Member};
 use crate::client::{EtcdError, MemberList};
@@ -335,4 +335,14 @@ pub fn describe_group(spec: &JoinSpec, seen: &GroupStatus) -> Vec<String> {
         Some(format!("{} at {} {answer}", peer.id, spec.client_url(peer)))
     };
     seen.group.iter().filter_map(line).collect()
+}
+
+/// A line on each member whose instance is gone.
+pub fn describe_gone_members(seen: &GroupStatus) -> Vec<String> {
+    let members = reference_list(&seen.view)
+        .into_iter()
+        .flat_map(|list| &list.members);
+    let gone = members.filter(|it| seen.instances.get(&it.id).is_some_and(instance::is_gone));
+    gone.map(|member| format!("{} is terminated", truncate(&member.name, 80)))
+        .collect()
 }
