@@ -73,3 +73,33 @@ fn retention_keeps_the_snapshot_that_an_order_names() {
         "{names:?}"
     );
 }
+
+#[test]
+fn an_instance_that_aws_has_forgotten_is_gone_only_if_it_ran_in_the_deleted_group() {
+    let (site, aws) = (Site::with_directory(), Aws::start());
+    let long_ago = |name| {
+        sample(name)
+            .replace("2026-", "2020-")
+            .replace("prod-nodes", "deleted")
+    };
+    let write = |key: &str, text| site.files.write(&format!("store/{key}"), text);
+    write("generations/1.json", long_ago("generation"));
+    write(&format!("snapshots/{STEM}.json"), long_ago("snapshot"));
+    write(&format!("snapshots/{STEM}.db"), "test".into());
+    let line = format!("recover --config /dev/null --store {}", site.store);
+    aws.agent()
+        .run(&line)
+        .says("is not listed by EC2")
+        .never_says("--confirm");
+
+    write("recovery/1/i-0123456789abcdef0.notice", String::new());
+    aws.agent().run(&line).exits(1).says("--confirm");
+    let calls = aws.state().calls.clone();
+    let activities = calls
+        .iter()
+        .find(|call| call.action == "DescribeScalingActivities");
+    assert_eq!(
+        activities.unwrap().parameters["IncludeDeletedGroups"],
+        "true"
+    );
+}

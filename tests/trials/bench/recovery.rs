@@ -21,7 +21,8 @@ pub fn from_s3() {
     };
     let cluster = Cluster::start_with(1, setup);
     cluster.fill(1024, "/dev/urandom");
-    cluster.ctl(0, &format!("snapshot save {snapshot}"));
+    let save = format!("--endpoints {} snapshot save {snapshot}", cluster.url(0));
+    cluster.program("etcdctl").run(&save).exits(0);
     drop(cluster);
 
     let mut group = ScalingGroup::new(LaunchTemplate::new(Tooling::Manual, 1));

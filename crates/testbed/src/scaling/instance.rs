@@ -164,7 +164,7 @@ impl Instance {
         };
         instance.configure();
         let systemctl = include_str!("systemctl");
-        (instance.aws.disk).write_with_mode("bin/systemctl", systemctl, 0o755);
+        (instance.aws.disk).write_with_mode("sbin/systemctl", systemctl, 0o755);
         instance
     }
 
@@ -209,7 +209,7 @@ impl Instance {
     /// A command of cfn-ready on this instance, with its configuration.
     pub fn spawn(&self, line: &str) -> Running {
         let line = format!("{line} --config {}", self.aws.disk.path("config.toml"));
-        let path = format!("{}:/usr/bin:/bin", self.aws.disk.path("bin"));
+        let path = format!("{}:/usr/bin:/bin", self.aws.disk.path("sbin"));
         let variables = self
             .template
             .store
