@@ -218,10 +218,14 @@ impl Process {
             world.hosts[host].is_let_go = true;
             world.count("left");
             let at = world.now + world.up_to(Duration::from_secs(10));
+            // A member that goes with its whole group has had no yes of the gate.
+            let had_yes = !world.may_see_empty_group(self.polled);
             self.simulation.at(at, move |world| {
                 if world.hosts[host].terminated.is_none() {
                     world.terminate(host);
-                    world.forget_uptime(host);
+                    if had_yes {
+                        world.forget_uptime(host);
+                    }
                 }
             });
         }

@@ -71,7 +71,8 @@ impl Process {
             if world.is_on(host) && world.hosts[host].off_until == off_until {
                 world.hosts[host].wants_reboot = false;
                 world.count("rebooted");
-                let pause = Duration::from_secs(1) + world.up_to(Duration::from_secs(20));
+                // No host boots again while a write of its lock is still on the way.
+                let pause = MAX_IN_FLIGHT + world.up_to(Duration::from_secs(14));
                 world.power_off(host, pause);
                 // If `join` has replaced the member that had the yes, this is an ordinary fault.
                 if world.member_on(host).map(|member| member.id) == member {

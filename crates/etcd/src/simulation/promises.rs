@@ -145,15 +145,18 @@ impl World {
         let has_ended = self.hosts[host]
             .data
             .is_some_and(|(it, _)| self.has_ended(it));
-        let may_see_empty_group = self.emptied.is_some()
-            && polled < self.emptied_until + self.setup.max_aws_lag + 40 * SECOND;
-        let has_served = has_served && !has_ended && !may_see_empty_group;
+        let has_served = has_served && !has_ended && !self.may_see_empty_group(polled);
         let is_done = (self.hosts[host].was_drained || !self.setup.drains)
             && !(has_served && self.setup.removes_member);
         self.require(is_done, Promise::LeaveFinishesItsWork);
         if has_served {
             self.judge_yes(host, polled, false, Duration::MAX);
         }
+    }
+
+    /// Whether a poll that began then may have found the desired capacity to be 0.
+    pub fn may_see_empty_group(&self, polled: Duration) -> bool {
+        self.emptied.is_some() && polled < self.emptied_until + self.setup.max_aws_lag + 40 * SECOND
     }
 
     pub fn judge_lock_write(&mut self, before: Option<LockRecord>, after: Option<&LockRecord>) {
