@@ -71,7 +71,7 @@ pub struct Restoration {
     pub snapshot: Option<String>,
     /// Every write of this generation has a higher revision.
     pub revision: i64,
-    /// The ids, in hex, of earlier generations whose data may still be on some instance.
+    /// The ids, in hex, of all earlier generations.
     pub ended_clusters: BTreeSet<String>,
     /// The instances that existed when the generation before ended.
     pub old_instances: BTreeSet<String>,

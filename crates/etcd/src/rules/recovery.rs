@@ -401,10 +401,9 @@ pub fn next_generation(
     let store = &view.store;
     let terminated = view.terminated();
     let existing = (store.reports.iter()).filter(|(id, _)| !terminated.contains(*id));
-    let data = existing
-        .clone()
-        .filter_map(|(_, report)| report.data.as_ref());
-    let clusters = data.filter_map(|data| data.cluster_id.as_ref());
+    // An instance may remember any earlier cluster, even after it has moved its data aside.
+    let earlier = store.generation.iter().flat_map(|it| &it.restored);
+    let clusters = earlier.flat_map(|restored| &restored.ended_clusters);
     Generation {
         generation: store.number() + 1,
         cluster_id: None,

@@ -277,7 +277,8 @@ impl World {
     pub fn waits_for_hook_timeout(&self) -> bool {
         let existing = self.existing();
         let is_needed = |host: &usize| {
-            self.hosts[*host].noticed.is_some() && !self.can_spare(*host, self.now, false)
+            let it = &self.hosts[*host];
+            (it.noticed.is_some() || it.wants_reboot) && !self.can_spare(*host, self.now, false)
         };
         let has_lost_data = |host: &usize| {
             let it = &self.hosts[*host];

@@ -380,3 +380,18 @@ fn nothing_is_restored_without_a_person_where_a_record_or_a_file_is_missing() {
     without_file.store.snapshots[0].record.sha256 = Some("sent".into());
     assert_eq!(without_file.restores(Always), None);
 }
+
+#[test]
+fn a_generation_has_replaced_every_earlier_one() {
+    let mut view = lost();
+    let (first, group) = (
+        plan(&view, None).unwrap(),
+        view.store.reports[&id(9)].group.clone(),
+    );
+    view.store.generation = Some(Generation {
+        cluster_id: Some("d".into()),
+        ..next_generation(&view, &first, &id(9), &group)
+    });
+    let third = next_generation(&view, &first, &id(8), &group);
+    assert!(third.has_replaced("c") && third.has_replaced("d"));
+}
