@@ -6,6 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
+use host::blocking::with_path;
 use prost::Message;
 use serde::Deserialize;
 
@@ -137,8 +138,17 @@ pub fn database_version(member_directory: &Path) -> Option<u64> {
 }
 
 /// Whether the data may hold acknowledged writes: it is a voter's that has had quorum, or was put
-/// here by someone other than `join`, whose record would be in `state_dir`.
-pub fn may_hold_writes(member_directory: &Path, state_dir: &Path) -> bool {
+/// here by someone other than `join`, whose record would be in `state_dir`. Data that cannot be
+/// read may. Unlike the other calls here, this one does not block.
+pub async fn may_hold_writes(data_dir: &Path, state_dir: &Path) -> bool {
+    let state_dir = state_dir.to_owned();
+    let read = move |member: &Path| Ok(holds_writes(member, &state_dir));
+    with_path(&data_dir.join("member"), read)
+        .await
+        .unwrap_or(true)
+}
+
+fn holds_writes(member_directory: &Path, state_dir: &Path) -> bool {
     let record = fs::read(state_dir.join(JOIN_RECORD)).unwrap_or_default();
     let record = base::versioned::decode::<JoinRecord>(&record).ok();
     member_directory.join("snap/db").is_file()

@@ -1,5 +1,6 @@
 //! The text of the environment file from which etcd learns its name and its cluster.
 
+use base::text::hex;
 use ring::digest::{SHA256, digest};
 
 use crate::client::grpc::Member;
@@ -23,8 +24,7 @@ pub fn for_initial_member(
     let cluster = entries.join(",");
     // etcd derives its ids from the peer URLs and the token. Addresses are reused, and instance ids are not.
     let hash = digest(&SHA256, cluster.as_bytes());
-    let bytes = hash.as_ref().iter().take(8);
-    let token: String = bytes.map(|byte| format!("{byte:02x}")).collect();
+    let token = hex(hash.as_ref().iter().take(8));
     let shared = shared_lines(spec, own, &cluster);
     format!("{shared}{NEW}ETCD_INITIAL_CLUSTER_TOKEN=cfn-ready-{token}\n")
 }

@@ -112,6 +112,12 @@ impl Outage {
         }
     }
 
+    /// Why this host cannot restore now: its tool or its disk, or a restore that has just failed.
+    fn restore_fault(&self, ability: &RestoreAbility, now: Duration) -> Option<String> {
+        let failure = (self.restore_failure.clone()).filter(|(at, _)| now < *at + REPEAT_AFTER);
+        ability.fault.clone().or(failure.map(|(_, cause)| cause))
+    }
+
     /// The next report or snapshot that is due from this instance, if any.
     pub fn report(&mut self, poll: OutagePoll<'_>) -> Option<JoinChange> {
         let OutagePoll {
@@ -205,7 +211,6 @@ impl Outage {
             .map(|data| self.snapshot(poll, instance, data));
         let (snapshot, save) = saving.unzip();
         let may_restore = is_own && is_ours && stays(poll.seen) && (data.is_none() || spec.watch);
-        let failure = (self.restore_failure.clone()).filter(|(at, _)| now < *at + REPEAT_AFTER);
         let ability = &poll.store.ability;
         let earlier = stored.iter().flat_map(|report| &report.damaged);
         let report = InstanceReport {
@@ -220,7 +225,7 @@ impl Outage {
                 snapshot,
             }),
             restorer: may_restore.then(|| RestoreAbility {
-                fault: ability.fault.clone().or(failure.map(|(_, cause)| cause)),
+                fault: self.restore_fault(ability, now),
                 ..ability.clone()
             }),
             damaged: earlier.chain(&self.damaged).cloned().collect(),
@@ -313,8 +318,7 @@ impl Outage {
             now,
             ..
         } = poll;
-        let failure = (self.restore_failure.as_ref()).filter(|(at, _)| now < *at + REPEAT_AFTER);
-        if let Some(cause) = (store.ability.fault.as_ref()).or(failure.map(|(_, cause)| cause)) {
+        if let Some(cause) = self.restore_fault(&store.ability, now) {
             return JoinStep::Wait(Finding::broken(format!("--restore-from: {cause}")));
         }
         let bump = REVISION_GAP * i64::from(store.ability.can_raise_revision);

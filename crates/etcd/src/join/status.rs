@@ -4,7 +4,6 @@ use std::path::Path;
 
 use base::text::truncate;
 use base::{Finding, MemberAnswer, QuorumAnswer};
-use host::blocking::with_path;
 use host::state::StateDirectory;
 use serde::{Deserialize, Serialize};
 
@@ -94,11 +93,7 @@ pub async fn keep_unsaved_data(answer: QuorumAnswer, spec: Option<&JoinSpec>) ->
         ) => !status.is_data_safe,
         _ => false,
     };
-    let (member, state_dir) = (spec.data_dir.join("member"), spec.state_dir.clone());
-    let holds_writes = with_path(&member, move |member| {
-        Ok(may_hold_writes(member, &state_dir))
-    });
-    if !is_at_risk || !holds_writes.await.unwrap_or(true) {
+    if !is_at_risk || !may_hold_writes(&spec.data_dir, &spec.state_dir).await {
         return answer;
     }
     QuorumAnswer::MustStay(format!(

@@ -71,15 +71,8 @@ pub async fn save_before_leaving(
         tracing::info!("no member gives a snapshot, but {url} has a final one");
         return Ok(());
     }
-    let holds_writes = async |data_dir: &std::path::Path| {
-        let state_dir = lock.state_dir.clone();
-        let holds = move |member: &_| Ok(data::may_hold_writes(member, &state_dir));
-        with_path(&data_dir.join("member"), holds)
-            .await
-            .unwrap_or(true)
-    };
     let on_disk = match &lock.data_dir {
-        Some(data_dir) if holds_writes(data_dir).await => Some(OnDisk {
+        Some(data_dir) if data::may_hold_writes(data_dir, &lock.state_dir).await => Some(OnDisk {
             data_dir,
             tool: spec.restore_tool.as_deref(),
             instance,

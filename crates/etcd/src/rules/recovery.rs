@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use base::duration::format_duration;
-use base::text::{format_bytes, truncate};
+use base::text::{format_bytes, hex, truncate};
 use ring::digest::{SHA256, digest};
 
 use super::instance::is_gone;
@@ -171,10 +171,9 @@ pub fn plan(view: &RecoveryView, wanted: Option<&str>) -> Result<RecoveryPlan, N
     let highest = revisions.chain(began_at).max().unwrap_or_default();
     let text = serde_json::to_vec(&(&terms, store.orders)).unwrap_or_default();
     let hash = digest(&SHA256, &text);
-    let token = hash.as_ref().iter().take(6).map(|b| format!("{b:02x}"));
     Ok(RecoveryPlan {
         snapshot: snapshot.clone(),
-        token: token.collect(),
+        token: hex(hash.as_ref().iter().take(6)),
         terms,
         omissions,
         restorers,

@@ -1,5 +1,6 @@
 //! Checks the SHA-256 with which a snapshot file ends, in one pass over the file.
 
+use base::text::hex;
 use ring::digest::{Context, SHA256};
 
 use crate::client::snapshot::HASH_BYTES;
@@ -36,7 +37,7 @@ impl HashCheck {
         }
         self.context.update(&self.tail);
         let digest = self.context.finish();
-        Some(digest.as_ref().iter().map(|b| format!("{b:02x}")).collect())
+        Some(hex(digest.as_ref()))
     }
 }
 
