@@ -25,3 +25,5 @@ pub(crate) mod diagnose;
 pub(crate) mod enable;
 mod report;
 pub mod run;
+
+pub use diagnose::template::judge_text;

@@ -10,16 +10,17 @@ use super::interrupt::{INTERRUPTED, Interrupt};
 use super::loaded::{Loaded, NO_CHECKS, aws_for};
 use super::{console, exit, log, template};
 use crate::cli::native::CommandLine;
+use crate::cli::template::FailOn;
 use crate::config::Plan;
 use crate::diagnose;
-use crate::report::{diagnoses_as_report, diagnoses_as_text, render_with};
+use crate::report::{diagnoses_as_report, diagnoses_as_sarif, diagnoses_as_text, render_diagnoses};
 
 pub async fn main(command_line: &CommandLine) -> u8 {
     let began = Instant::now();
     log::start_at(LevelFilter::ERROR, command_line.verbose);
     if let Some(file) = &command_line.template {
         return match template::examine(command_line, file) {
-            Ok(diagnoses) => finish(command_line, &diagnoses, Needs::default(), began, true),
+            Ok(diagnoses) => finish(command_line, diagnoses, Needs::default(), began, true),
             Err(errors) => exit::with_errors(command_line, &errors),
         };
     }
@@ -41,7 +42,7 @@ pub async fn main(command_line: &CommandLine) -> u8 {
     let role = plan.as_ref().map(diagnose::etcd_role).unwrap_or_default();
     finish(
         command_line,
-        &diagnoses,
+        diagnoses,
         Needs { policy, role },
         began,
         plan.is_ok(),
@@ -59,30 +60,48 @@ struct Needs {
 
 fn finish(
     command_line: &CommandLine,
-    diagnoses: &[Diagnosis],
+    mut diagnoses: Vec<Diagnosis>,
     Needs { policy, role }: Needs,
     began: Instant,
     is_configured: bool,
 ) -> u8 {
-    let report = diagnoses_as_report(diagnoses, began.elapsed());
-    let code = if is_configured {
-        exit::code_of(&report)
-    } else {
-        exit::USAGE
+    let request = command_line.template.as_ref();
+    let is_suppressed = |diagnosis: &mut Diagnosis| {
+        let mut by_flag = request.iter().flat_map(|request| &request.ignored);
+        diagnosis.grade != Grade::Pass
+            && (diagnosis.is_ignored || by_flag.any(|id| Some(id.as_str()) == diagnosis.rule))
     };
+    let ignored = diagnoses.extract_if(.., is_suppressed).count();
+    let is_quiet = request.is_some_and(|request| request.is_quiet);
+    diagnoses.retain(|diagnosis| !is_quiet || diagnosis.grade != Grade::Pass);
+    let diagnoses = &diagnoses;
+    let report = diagnoses_as_report(diagnoses, began.elapsed());
+    let has = |grade| diagnoses.iter().any(|diagnosis| diagnosis.grade == grade);
+    let code = match request.map(|request| request.fail_on) {
+        _ if !is_configured => exit::USAGE,
+        Some(FailOn::Never) => exit::YES,
+        Some(FailOn::Fault) if !has(Grade::Fault) => exit::YES,
+        Some(FailOn::Warning) if has(Grade::Warning) => exit::NO,
+        _ => exit::code_of(&report),
+    };
+    if request.is_some_and(|request| request.is_sarif) {
+        return exit::with_text(command_line, &diagnoses_as_sarif(diagnoses), code);
+    }
     match command_line.format {
+        Format::Text if is_quiet && diagnoses.is_empty() => exit::with_text(command_line, "", code),
         Format::Text => {
             let policy = policy.map(|policy| policy.map(|policy| format!("{policy:#}")));
             exit::with_text(
                 command_line,
-                &diagnoses_as_text(diagnoses, policy, &role, exit::style(command_line)),
+                &diagnoses_as_text(diagnoses, policy, &role, ignored, exit::style(command_line)),
                 code,
             )
         }
         Format::Json => exit::with_text(
             command_line,
-            &render_with(
+            &render_diagnoses(
                 &report,
+                diagnoses,
                 [
                     ("policy", policy.flatten().into()),
                     ("etcd_role", role.into()),

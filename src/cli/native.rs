@@ -136,14 +136,15 @@ fn script_argument() -> Arg {
 }
 
 /// The flags that are no keys of the configuration.
-fn common_arguments() -> [Arg; 4] {
+fn common_arguments(verb: Verb) -> [Arg; 4] {
     let path = |name| {
         Arg::new(name)
             .long(name)
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
     };
-    let formats = PossibleValuesParser::new(FORMATS.map(|(name, _)| name));
+    let sarif = (verb == Verb::Doctor).then_some(template::SARIF);
+    let formats = PossibleValuesParser::new(FORMATS.iter().map(|(name, _)| *name).chain(sarif));
     let format = Arg::new("format")
         .long("format")
         .value_name("FORMAT")
@@ -153,7 +154,10 @@ fn common_arguments() -> [Arg; 4] {
         path("config")
             .action(ArgAction::Append)
             .help("Read this file or directory in place of /etc/cfn-ready"),
-        format.help("The report's format: text, json, nagios or prometheus [text]"),
+        format.help(match sarif {
+            Some(_) => "The report's format: text, json, nagios, prometheus or sarif [text]",
+            None => "The report's format: text, json, nagios or prometheus [text]",
+        }),
         path("output").help("Write the report to this file, atomically"),
         Arg::new("verbose")
             .long("verbose")
@@ -190,7 +194,7 @@ fn command_with_flags_of(is_wanted: &dyn Fn(&str) -> bool) -> Command {
         command
             .after_help(help.after_flags(&set.defaults, has_levels))
             .args((verb == Verb::Lock).then(locked_command))
-            .args(common_arguments())
+            .args(common_arguments(verb))
             .args(
                 (verb == Verb::Doctor)
                     .then(template::arguments)
@@ -246,9 +250,9 @@ pub(super) fn request(verb: Verb, matches: &ArgMatches) -> Result<CommandLine, S
     };
     let set = FlagSet::of(verb.purpose());
     let given_flags = set.flags.iter().filter(|flag| !given(flag).is_empty());
-    let template = template::request(matches, given_flags.map(|flag| flag.name));
+    let template = template::request(matches, given_flags.map(|flag| flag.name))?;
     let as_setting = |flag: &KeyFlag| match flag.name {
-        "resource" if template.is_some() => Vec::new(),
+        name if template.is_some() && template::OWN_FLAGS.contains(&name) => Vec::new(),
         _ => given(flag),
     };
     let flags = set

@@ -1,6 +1,7 @@
 //! The one validated plan that a command carries out.
 
-use aws::signal::{DeliverySpec, TargetSpec};
+use aws::Permission;
+use aws::signal::{DeliverySpec, TargetSpec, failure_tag};
 use aws::store::StoreUrl;
 use base::Timing;
 use etcd::certificate::CertificateRequest;
@@ -141,6 +142,36 @@ impl Plan {
     }
 
     /// A fault in `[leave]` does not stop another command, such as `run`.
+    /// All that its targets and checks declare that they need.
+    pub fn permissions(&self) -> Vec<Permission> {
+        let targets = self
+            .delivery
+            .targets
+            .iter()
+            .flat_map(|target| target.permissions());
+        let checks = self
+            .checks
+            .iter()
+            .flat_map(|check| check.spec.permissions());
+        let deadline = (self.delivery.targets.iter())
+            .filter(|_| self.follows_stack())
+            .filter_map(TargetSpec::deadline_permission);
+        targets
+            .chain(deadline)
+            .chain(checks)
+            .chain(self.leave.iter().flat_map(|leave| leave.permissions()))
+            .chain(self.lock.iter().flat_map(|lock| lock.permissions()))
+            .chain(self.join.iter().flat_map(|join| join.permissions()))
+            .chain(self.store.iter().flat_map(|store| store.permissions()))
+            .chain(
+                self.delivery
+                    .failure_tag
+                    .as_deref()
+                    .map(failure_tag::permission),
+            )
+            .collect()
+    }
+
     fn add_lock_and_leave(
         &mut self,
         settings: &Settings,

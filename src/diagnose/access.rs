@@ -39,7 +39,7 @@ pub async fn examine(context: &DoctorContext<'_>) -> (Vec<Diagnosis>, bool) {
             && !matches!(permission.scope, Scope::UnlessInMetadata(_))
     };
     let needs_role =
-        auth == Some(AuthChoice::Sigv4) || context.permissions().iter().any(is_beyond_signal);
+        auth == Some(AuthChoice::Sigv4) || context.plan.permissions().iter().any(is_beyond_signal);
     if auth.is_none() && !needs_role {
         return (diagnoses, false);
     }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use aws::signal::{DEADLINE_ACTIONS, TargetSpec, failure_tag, one_shot};
-use aws::{Aws, AwsError, ErrorKind, Found, Permission};
+use aws::signal::{DEADLINE_ACTIONS, one_shot};
+use aws::{Aws, AwsError, ErrorKind, Found};
 use base::{Diagnosis, Grade};
 
 use crate::config::Plan;
@@ -12,41 +12,6 @@ use crate::config::Plan;
 pub struct DoctorContext<'a> {
     pub plan: &'a Plan,
     pub aws: Rc<Aws>,
-}
-
-impl DoctorContext<'_> {
-    /// All that the plan's targets and checks declare that they need.
-    pub fn permissions(&self) -> Vec<Permission> {
-        let targets = self
-            .plan
-            .delivery
-            .targets
-            .iter()
-            .flat_map(|target| target.permissions());
-        let checks = self
-            .plan
-            .checks
-            .iter()
-            .flat_map(|check| check.spec.permissions());
-        let deadline = (self.plan.delivery.targets.iter())
-            .filter(|_| self.plan.follows_stack())
-            .filter_map(TargetSpec::deadline_permission);
-        targets
-            .chain(deadline)
-            .chain(checks)
-            .chain(self.plan.leave.iter().flat_map(|leave| leave.permissions()))
-            .chain(self.plan.lock.iter().flat_map(|lock| lock.permissions()))
-            .chain(self.plan.join.iter().flat_map(|join| join.permissions()))
-            .chain(self.plan.store.iter().flat_map(|store| store.permissions()))
-            .chain(
-                self.plan
-                    .delivery
-                    .failure_tag
-                    .as_deref()
-                    .map(failure_tag::permission),
-            )
-            .collect()
-    }
 }
 
 /// A call that rides out a moment's throttling, and corrects a skewed clock.

@@ -9,7 +9,7 @@ mod leaving;
 mod policy;
 mod stack;
 mod targets;
-pub(crate) mod template;
+pub mod template;
 mod units;
 mod user_data;
 

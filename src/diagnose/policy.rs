@@ -26,7 +26,7 @@ struct Statement {
 /// `None` if no role is needed at all.
 pub async fn least(context: &DoctorContext<'_>) -> Option<Policy> {
     let mut statements = Vec::new();
-    for permission in context.permissions() {
+    for permission in context.plan.permissions() {
         if let Some(statement) = statement(&context.aws, permission)
             .await
             .filter(|new| !statements.contains(new))

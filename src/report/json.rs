@@ -1,9 +1,11 @@
 //! The JSON report, on one line. Fields are only ever added.
 
 use base::text::printable_json;
-use base::{CheckReport, MemberRow, Report, SignalReport, SnapshotAge, UnitRow};
+use base::{CheckReport, Diagnosis, MemberRow, Report, SignalReport, SnapshotAge, UnitRow};
 use serde::Serialize;
 use serde_json::{Map, Value};
+
+use super::diagnosis::json_fields;
 
 #[derive(Serialize)]
 struct Document<'a> {
@@ -32,6 +34,8 @@ struct Check<'a> {
     group: Option<Group<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     snapshot: Option<Snapshot<'a>>,
+    #[serde(flatten)]
+    more: Map<String, Value>,
 }
 
 #[derive(Default, Serialize)]
@@ -91,11 +95,26 @@ pub(crate) fn render_with(
     report: &Report,
     more: impl IntoIterator<Item = (&'static str, Value)>,
 ) -> String {
+    render_diagnoses(report, &[], more)
+}
+
+/// Like `render_with`, for a report that has one check for each of `diagnoses`.
+pub(crate) fn render_diagnoses(
+    report: &Report,
+    diagnoses: &[Diagnosis],
+    more: impl IntoIterator<Item = (&'static str, Value)>,
+) -> String {
+    let mut checks: Vec<_> = report.checks.iter().map(check).collect();
+    for (check, diagnosis) in checks.iter_mut().zip(diagnoses) {
+        check
+            .more
+            .extend(json_fields(diagnosis).map(|(name, value)| (name.into(), value)));
+    }
     let document = Document {
         schema: 1,
         verdict: report.verdict.as_str(),
         elapsed_ms: report.elapsed.as_millis(),
-        checks: report.checks.iter().map(check).collect(),
+        checks,
         signals: report.signals.iter().map(signal).collect(),
         warnings: &report.warnings,
         more: more
@@ -130,6 +149,7 @@ fn check(check: &CheckReport) -> Check<'_> {
             units_omitted: group.omitted,
         }),
         snapshot: etcd.and_then(|etcd| etcd.snapshot.as_ref()).map(snapshot),
+        more: Map::new(),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Findings and receipts as text, JSON, Nagios and Prometheus. Text from units and servers is escaped in each.
+//! Findings and receipts as text, JSON, Nagios, Prometheus and SARIF. Text from units and servers is escaped in each.
 
 mod diagnosis;
 mod explanation;
@@ -9,6 +9,7 @@ mod members;
 mod nagios;
 mod prometheus;
 mod recovery;
+mod sarif;
 mod snapshots;
 mod text;
 
@@ -16,11 +17,12 @@ use std::time::SystemTime;
 
 pub(crate) use diagnosis::{diagnoses_as_report, diagnoses_as_text};
 pub(crate) use explanation::{explanation_as_json, explanation_as_text};
-pub(crate) use json::render_with;
+pub(crate) use json::{render_diagnoses, render_with};
 pub(crate) use layout::Style;
 pub(crate) use live::live_view;
 pub(crate) use nagios::{NAGIOS_UNKNOWN, nagios_code};
 pub(crate) use recovery::{recovery_as_json, recovery_as_text};
+pub(crate) use sarif::diagnoses_as_sarif;
 pub(crate) use snapshots::{snapshots_as_json, snapshots_as_text};
 pub(crate) use text::Headline;
 

@@ -35,7 +35,7 @@ pub use evidence::{
     EtcdEvidence, EtcdGauges, Evidence, MemberRow, SnapshotAge, UnitGroup, UnitRow,
 };
 pub use finding::{Context, Finding, Permanence, Timing, Verdict, WindowStart};
-pub use report::{CheckReport, Diagnosis, Format, Grade, Report, SignalReport};
+pub use report::{CheckReport, Diagnosis, Format, Grade, Place, Report, SignalReport};
 
 pub use memory::{
     DamagedRecord, Memory, Record, RecordKey, RecordKind, RecordOutcome, StateChange, StoredSignal,

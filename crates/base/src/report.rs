@@ -103,7 +103,7 @@ impl Report {
 }
 
 /// How one of `doctor`'s questions came out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Grade {
     Pass,
     Warning,
@@ -112,6 +112,15 @@ pub enum Grade {
 }
 
 impl Grade {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Grade::Pass => "ok",
+            Grade::Warning => "warning",
+            Grade::Fault => "fault",
+            Grade::NotChecked => "not checked",
+        }
+    }
+
     pub fn state(self) -> State {
         match self {
             Grade::Pass | Grade::Warning => State::Ready,
@@ -128,6 +137,21 @@ pub struct Diagnosis {
     pub grade: Grade,
     pub text: String,
     pub fix: Option<String>,
+    /// The id of the template check's rule that has found it.
+    pub rule: Option<&'static str>,
+    pub place: Option<Place>,
+    /// Whether the user has suppressed its rule.
+    pub is_ignored: bool,
+}
+
+/// A line of a template.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// `None` for the template of a deployed stack.
+    pub file: Option<String>,
+    pub line: usize,
+    /// The path of the CDK's construct that the finding is about.
+    pub construct: Option<String>,
 }
 
 impl Diagnosis {
@@ -137,7 +161,30 @@ impl Diagnosis {
             grade,
             text: text.into(),
             fix: None,
+            rule: None,
+            place: None,
+            is_ignored: false,
         }
+    }
+
+    pub fn text_with_place(&self) -> String {
+        let Some(Place {
+            file,
+            line,
+            construct,
+        }) = &self.place
+        else {
+            return self.text.clone();
+        };
+        let file = file
+            .as_ref()
+            .map_or("line ".into(), |file| format!("{file}:"));
+        let construct = construct.as_ref().map(|path| format!(" (in {path})"));
+        format!(
+            "{file}{line}: {}{}",
+            self.text,
+            construct.unwrap_or_default()
+        )
     }
 
     pub fn fix(mut self, fix: impl Into<String>) -> Self {

@@ -48,6 +48,15 @@ impl Document {
         self.section(section).map_or(&[], Node::entries)
     }
 
+    /// Other formats have a section `Resources` too, such as CodeDeploy's, which is a list.
+    pub fn has_aws_resource(&self) -> bool {
+        let is_resource = |entry: &Entry| {
+            let kind = entry.value.get("Type").and_then(Node::text);
+            kind.is_some_and(|kind| kind.contains("::")) || entry.key.starts_with("Fn::")
+        };
+        self.entries("Resources").iter().any(is_resource)
+    }
+
     pub fn parameter_names(&self) -> impl Iterator<Item = &str> {
         self.entries("Parameters")
             .iter()

@@ -1,6 +1,6 @@
 //! A template's values after their functions are computed.
 
-use crate::text::{Text, mark, unknown_in};
+use crate::text::{Source, Text, Unknown};
 
 #[derive(Clone, Debug)]
 pub struct Item {
@@ -11,18 +11,10 @@ pub struct Item {
 
 #[derive(Clone, Debug)]
 pub enum Shape {
-    /// Also any value that is not known, whatever its real shape: that is a text with a mark.
+    /// Also any value that is not known, whatever its real shape.
     Text(Text),
     List(Vec<Item>),
     Map(Vec<(String, Item)>),
-}
-
-/// Why a value cannot be judged.
-#[derive(Clone, Debug)]
-pub struct Unknown {
-    pub line: usize,
-    /// The parameter, resource or function that it depends on.
-    pub name: String,
 }
 
 impl Item {
@@ -33,8 +25,11 @@ impl Item {
         }
     }
 
-    pub fn unknown(line: usize, name: &str) -> Item {
-        Item::text_at(line, &mark(name))
+    pub fn unknown(line: usize, source: Source) -> Item {
+        Item {
+            line,
+            shape: Shape::Text(Text::unknown(line, source)),
+        }
     }
 
     /// The value of a key. Every key of an unknown value is that unknown value, so that nothing
@@ -61,28 +56,34 @@ impl Item {
         }
     }
 
-    /// The text with its marks. A list or a mapping has none.
+    /// The text as a report shows it. A list or a mapping has none.
     pub fn as_str(&self) -> &str {
         self.text().map_or("", Text::as_str)
     }
 
     /// The text, unless a part of it is unknown.
     pub fn known(&self) -> Result<&str, Unknown> {
-        match unknown_in(self.as_str()) {
-            Some(name) => Err(Unknown {
-                line: self.line,
-                name: name.into(),
-            }),
-            None => Ok(self.as_str().trim()),
-        }
+        let text = self.text().map_or(Ok(""), Text::known);
+        text.map(str::trim).map_err(|source| source.at(self.line))
+    }
+
+    /// The name that the whole value refers to, as the result of a `Ref` does.
+    pub fn reference(&self) -> Option<&str> {
+        self.text()?.reference()
+    }
+
+    /// Whether both are the same text, or the same reference.
+    pub fn is_same_as(&self, other: &Item) -> bool {
+        let is_named = |item: &Item| {
+            let mut sources = item.text().into_iter().flat_map(Text::unknowns);
+            sources.all(|source| matches!(source, Source::Reference(_)))
+        };
+        self.as_str() == other.as_str() && is_named(self) && is_named(other)
     }
 
     /// A whole number. Text that is none counts as unknown.
     pub fn number(&self) -> Result<usize, Unknown> {
-        let unknown = |_| Unknown {
-            line: self.line,
-            name: "a value that is no whole number".into(),
-        };
+        let unknown = |_| Source::other("a value that is no whole number").at(self.line);
         self.known()?.parse().map_err(unknown)
     }
 
@@ -107,15 +108,16 @@ impl Item {
         }
     }
 
-    /// Whether any text inside it passes `test`.
-    pub fn any_text(&self, test: &dyn Fn(&str) -> bool) -> bool {
+    /// Calls `visit` for each unknown value inside it.
+    pub fn for_each_unknown(&self, visit: &mut dyn FnMut(&Source)) {
+        self.text()
+            .into_iter()
+            .flat_map(Text::unknowns)
+            .for_each(&mut *visit);
         let values = self.entries().iter().map(|(_, value)| value);
-        test(self.as_str())
-            || self
-                .items()
-                .iter()
-                .chain(values)
-                .any(|item| item.any_text(test))
+        for item in self.items().iter().chain(values) {
+            item.for_each_unknown(visit);
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Reads a CloudFormation template. Pure: the caller brings the text.
 //!
 //! [`document`] parses the text, and [`evaluate`] computes its functions. For each instance and group,
-//! [`user_data`] collects what the boot runs and writes.
+//! `user_data` finds the scripts, and [`script`] follows them to a [`boot::Boot`].
 
 // A panic leaves a stack waiting for its whole timeout, and `println!` panics on a closed pipe.
 #![cfg_attr(
@@ -18,15 +18,16 @@
 )]
 
 pub mod boot;
+pub mod cfn_init;
 pub mod document;
-mod edits;
 pub mod evaluate;
 pub mod item;
 mod json;
+pub mod parameter_file;
+mod placeholders;
 pub mod resources;
 pub mod role;
-pub mod shell;
+pub mod script;
 pub mod text;
 pub mod timeouts;
-pub mod user_data;
-pub mod words;
+mod user_data;

@@ -6,8 +6,9 @@ use base::{SignalTimeouts, duration};
 
 use crate::document::Document;
 use crate::evaluate::{Evaluator, Parameters};
-use crate::item::{Item, Unknown, is_on};
+use crate::item::{Item, is_on};
 use crate::resources::{GROUP, Resource};
+use crate::text::{Source, Unknown};
 
 /// CloudFormation's default for a CreationPolicy, and for a rolling update that waits for signals.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(300);
@@ -45,10 +46,7 @@ pub fn are_visible(
     if failures(parameters) == failures(&without_secrets) {
         return Ok(());
     }
-    Err(Unknown {
-        line: resource.body.line,
-        name: "a NoEcho parameter".into(),
-    })
+    Err(Source::other("a NoEcho parameter").at(resource.body.line))
 }
 
 fn evaluate_policies(
@@ -64,7 +62,7 @@ fn evaluate_policies(
     let (creation, update) = (evaluate("CreationPolicy"), evaluate("UpdatePolicy"));
     let is_group = resource.get("Type").and_then(|kind| kind.text()) == Some(GROUP);
     let describe =
-        |unknown: Unknown| format!("cannot evaluate {} in a policy of {name}", unknown.name);
+        |unknown: Unknown| format!("cannot evaluate {} in a policy of {name}", unknown.source);
     let in_update = |path| update.as_ref()?.at(path);
     let will_replace = is_on(in_update("AutoScalingReplacingUpdate/WillReplace"));
     Ok(SignalTimeouts {
@@ -97,8 +95,6 @@ fn time(given: Option<&Item>) -> Result<Duration, Unknown> {
     let Some(given) = given else {
         return Ok(DEFAULT_TIMEOUT);
     };
-    duration::parse(given.known()?).map_err(|_| Unknown {
-        line: given.line,
-        name: "a timeout that is not a duration".into(),
-    })
+    let malformed = |_| Source::other("a timeout that is not a duration").at(given.line);
+    duration::parse(given.known()?).map_err(malformed)
 }

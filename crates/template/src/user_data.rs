@@ -1,316 +1,340 @@
-//! The forms in which a template gives a boot: a script, cloud-config, a MIME archive of those,
-//! Ignition, and cfn-init's metadata.
+//! The forms in which a template gives a boot: a script, cloud-config, a MIME archive of those, and
+//! Ignition.
 
 use host::yaml::{self, Node, Value};
 
-use crate::boot::{Boot, MAX_TEXT, UserDataProblem, program_name};
-use crate::item::Item;
+use crate::boot::{Boot, BootPath, UserDataProblem};
+use crate::cfn_init::quoted;
+use crate::placeholders::Placeholders;
 use crate::resources::{Resource, Resources};
-use crate::shell::Command;
-use crate::text::{Text, fill, hides_signal, mark, reference, unknown_in};
+use crate::script::{Budget, Context, Interpreter, Jump, MAX_SCRIPT, State, names_signal_program};
+use crate::text::{Source, Text};
+
+/// What the user data asks for, in the order in which it is done.
+#[derive(Default)]
+struct Stages {
+    early_scripts: Vec<Text>,
+    /// Each path and content, with whether it is appended.
+    files: Vec<(Text, Text, bool)>,
+    /// With their lines. Ignition and CoreOS start them in this boot.
+    units: Vec<(String, usize)>,
+    scripts: Vec<Text>,
+    packages: Vec<String>,
+    reboots: bool,
+}
 
 impl Boot {
     /// The boot of an instance, or of a group's instances.
-    pub fn of(resource: &Resource, resources: &Resources) -> Boot {
-        let (mut boot, launcher) = (Boot::default(), resources.launcher_of(resource));
-        let of_launcher = || {
-            launcher?
-                .property("LaunchTemplateData/UserData")
-                .or(launcher?.property("UserData"))
+    pub fn of(resource: &Resource, resources: &Resources, budget: &mut Budget) -> Boot {
+        let mut interpreter = Interpreter::new(resources, budget);
+        let mut reader = Reader {
+            boot: &mut interpreter.boot,
+            stages: Stages::default(),
         };
-        if let Some(text) = resource
-            .property("UserData")
-            .or_else(of_launcher)
-            .and_then(Item::text)
+        let user_data = resources.user_data_of(resource);
+        if let Some(text) = user_data {
+            reader.read(text);
+        } else if let (Some(source), None) =
+            (resource.launch_source(), resources.launcher_of(resource))
         {
-            if text.as_str().len() > MAX_TEXT {
-                boot.cannot_read(text.line(0), "more text than EC2 takes");
-                return boot;
-            }
-            let is_base64 =
-                |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "+/=".contains(c);
-            if !text.is_encoded
-                && !fill(text.as_str(), |_| Some(String::new()))
-                    .chars()
-                    .all(is_base64)
-            {
-                boot.problems
-                    .push((text.line(0), UserDataProblem::NotEncoded));
-            }
-            boot.read_user_data(&with_stand_ins(text, resources));
-        } else if let (Some(source), None) = (resource.launch_source(), launcher) {
-            boot.cannot_read(
-                source.line,
-                "a launch template or configuration outside this template",
-            );
+            let outside = "a launch template or configuration outside this template";
+            reader.boot.cannot_read(source.line, outside);
         }
-        let runs_cfn_init = |command: &Command| {
-            command
-                .words
-                .iter()
-                .any(|word| program_name(word) == "cfn-init")
-        };
-        if boot.commands.iter().any(runs_cfn_init) {
-            for owner in [Some(resource), launcher].into_iter().flatten() {
-                let configs = owner
-                    .body
-                    .at("Metadata/AWS::CloudFormation::Init")
-                    .map_or(&[][..], Item::entries);
-                configs
-                    .iter()
-                    .for_each(|(_, config)| boot.read_cfn_init(config, resources));
-            }
-        }
-        boot.forget_edited_files();
-        boot.read_written_programs();
-        boot.forget_edited_files();
-        if !boot.starts_sender() {
+        let stages = reader.stages;
+        interpreter.spend(user_data.map_or(0, Text::size) / 16);
+        let states = run(&mut interpreter, stages);
+        let mut boot = interpreter.boot;
+        boot.add_paths(states);
+        if !user_data.is_some_and(|text| names_signal_program(text.as_str()))
+            && boot.calls.is_empty()
+        {
             boot.problems
                 .retain(|(_, problem)| *problem == UserDataProblem::OpenHereDocument);
         }
         boot
     }
 
-    fn read_user_data(&mut self, text: &Text) {
-        let (start, line) = (text.as_str().trim(), text.line(0));
-        let packed: String = start.split_whitespace().collect();
-        if let Some(name) = reference(start) {
-            self.cannot_read(line, name);
-        } else if let Ok(bytes) = aws_smithy_types::base64::decode(packed) {
-            match String::from_utf8(bytes) {
-                Ok(plain) => self.read_whole(&Text::at(line, &plain)),
-                Err(_) => self.cannot_read(line, "compressed data"),
-            }
-        } else if start
-            .to_ascii_lowercase()
-            .contains("content-type: multipart/")
-        {
-            mime_parts(text)
-                .iter()
-                .for_each(|part| self.read_part(part));
-        } else {
-            self.read_whole(text);
+    fn add_paths(&mut self, states: Vec<State>) {
+        let is_good = |state: &&State| state.failure.is_none();
+        let has_signal = states
+            .iter()
+            .filter(is_good)
+            .any(|state| !state.signals.is_empty());
+        let mut good = (states.iter().filter(is_good))
+            .filter(|state| state.signals.is_empty() != has_signal)
+            .cloned();
+        if let Some(mut common) = good.next() {
+            good.for_each(|other| common.absorb(other));
+            self.files = common.files;
         }
-        if let Some((hidden, line)) = text.lines().find(|(line, _)| hides_signal(line)) {
-            self.cannot_read(line, unknown_in(hidden).unwrap_or_default());
+        let path = |state: State| BootPath {
+            goes_down: state.jump == Some(Jump::Halt),
+            signals: state.signals,
+            failure: state.failure,
+            end: state.notes.end,
+            branch: state.notes.branch,
+        };
+        self.paths = states.into_iter().map(path).collect();
+    }
+}
+
+fn run(interpreter: &mut Interpreter, stages: Stages) -> Vec<State> {
+    let context = Context::default();
+    let mut states = vec![State::default()];
+    let mut on_each_path =
+        |interpreter: &mut Interpreter, work: &dyn Fn(&mut Interpreter, State) -> Vec<State>| {
+            let each = |state: State| match state.jump {
+                None => work(interpreter, state.with_status(0)),
+                Some(_) => vec![state],
+            };
+            let next = std::mem::take(&mut states)
+                .into_iter()
+                .flat_map(each)
+                .collect();
+            states = interpreter.merge(next, context);
+        };
+    interpreter.boot.reboots = stages.reboots;
+    interpreter.boot.installs_helper_scripts = stages.packages.iter().any(|it| it.contains("cfn"));
+    for script in &stages.early_scripts {
+        on_each_path(interpreter, &|this, state| {
+            this.run_file(script, state, context)
+        });
+    }
+    for (path, content, appends) in &stages.files {
+        on_each_path(interpreter, &|this, mut state| {
+            this.write(&mut state, path, content, *appends);
+            vec![state]
+        });
+    }
+    for (unit, line) in &stages.units {
+        let context = Context {
+            is_in_background: true,
+            ..context
+        };
+        on_each_path(interpreter, &|this, state| {
+            this.use_unit(unit, true, *line, state, context)
+        });
+    }
+    let is_run = |path: &Text| path.as_str().starts_with("/var/lib/cloud/scripts/per-");
+    let written = stages.files.iter().filter(|(path, ..)| is_run(path));
+    for script in written
+        .map(|(_, content, _)| content)
+        .chain(&stages.scripts)
+    {
+        on_each_path(interpreter, &|this, state| {
+            this.run_file(script, state, context)
+        });
+    }
+    states
+}
+
+struct Reader<'a> {
+    boot: &'a mut Boot,
+    stages: Stages,
+}
+
+impl Reader<'_> {
+    fn read(&mut self, text: &Text) {
+        let (known, line) = (text.without_unknowns(), text.line(0));
+        if text.as_str().len() > MAX_SCRIPT {
+            return self.boot.cannot_read(line, "more text than EC2 takes");
+        }
+        let is_base64 =
+            |c: char| c.is_ascii_alphanumeric() || c.is_whitespace() || "+/=".contains(c);
+        if !text.is_encoded && !known.chars().all(is_base64) {
+            self.boot.problems.push((line, UserDataProblem::NotEncoded));
+        }
+        // Any other unknown part is a value in a line. These may be whole lines.
+        let hiding = text
+            .unknowns()
+            .find(|source| known.trim().is_empty() || matches!(source, Source::Condition(..)));
+        if let Some(source) = hiding {
+            self.boot.unread = Some(source.clone().at(line));
+        }
+        let packed: String = text.as_str().split_whitespace().collect();
+        match aws_smithy_types::base64::decode(packed).map(String::from_utf8) {
+            Ok(Ok(plain)) => self.read_whole(&Text::at(line, &plain)),
+            Ok(Err(_)) => self.boot.cannot_read(line, "compressed data"),
+            Err(_) => self.read_whole(text),
         }
     }
 
     /// Outside an archive, only its first line tells cloud-init what the user data is.
     fn read_whole(&mut self, text: &Text) {
+        let lowercase = text.as_str().trim_start().to_ascii_lowercase();
+        if lowercase.contains("content-type: multipart/") && !lowercase.starts_with("#!") {
+            return mime_parts(text)
+                .iter()
+                .for_each(|part| self.read_part(part));
+        }
         self.read_part(text);
-        let first = text
-            .as_str()
-            .trim_start()
-            .lines()
-            .next()
-            .unwrap_or_default();
         let starts = [
             "#!",
             "#cloud-",
+            "#include",
             "## template:",
             "{",
+            "<",
+            "[",
             "content-type:",
             "mime-version:",
         ];
-        let has_type = starts
-            .iter()
-            .any(|start| first.to_ascii_lowercase().starts_with(start));
+        let has_type = starts.iter().any(|start| lowercase.starts_with(start));
         // A value that is not known may hold the first line.
-        let is_hidden = unknown_in(first).is_some_and(|name| first.starts_with(&mark(name)))
-            || hides_signal(first);
-        if !has_type && !is_hidden {
-            self.problems
+        if !has_type && text.leading_unknown().is_none() {
+            self.boot
+                .problems
                 .push((text.line(0), UserDataProblem::NoShebang));
         }
     }
 
     fn read_part(&mut self, text: &Text) {
-        let start = text.as_str().trim_start();
+        let (start, line) = (text.as_str().trim_start(), text.line(0));
         // cloud-init skips blanks to tell the type, but runs the script as it is.
         if start.starts_with("#!") && !text.as_str().starts_with("#!") {
-            self.problems
-                .push((text.line(0), UserDataProblem::BlankBeforeShebang));
+            self.boot
+                .problems
+                .push((line, UserDataProblem::BlankBeforeShebang));
         }
         let is_cloud_config = start
             .lines()
             .take(2)
             .any(|line| line.starts_with("#cloud-config"));
         if is_cloud_config || start.starts_with('{') {
-            match yaml::parse_single(text.as_str()) {
-                Ok(root) if is_cloud_config => self.read_cloud_config(&root, text),
-                Ok(root) => self.read_ignition(&root, text),
-                Err(error) => {
-                    let line = text.line(error.line().unwrap_or(1).saturating_sub(1));
-                    self.cannot_read(
-                        line,
-                        &format!("YAML that does not parse ({})", error.cause()),
-                    );
-                }
+            let source = Placeholders::new(text);
+            match yaml::parse_single(&source.plain) {
+                Ok(root) if is_cloud_config => self.read_cloud_config(&root, &source),
+                Ok(root) => self.read_ignition(&root, &source),
+                Err(yaml::YamlError::Empty) => {}
+                Err(error) => self.boot.cannot_read(
+                    source.line(error.line().unwrap_or(1)),
+                    &format!("YAML that does not parse ({})", error.cause()),
+                ),
             }
         } else if start.starts_with('<') {
-            if start.contains("cfn-signal") {
-                self.cannot_read(text.line(0), "a Windows script");
-            }
-        } else {
-            self.read_script(text, 0);
+            self.boot.cannot_read(line, "a Windows script");
+        } else if start.starts_with("#include") {
+            self.boot.note_unseen(line, "an included file");
+        } else if start.starts_with("#cloud-boothook") {
+            self.stages.early_scripts.push(lines_after_first(text));
+        } else if start.starts_with("## template:") {
+            self.stages.scripts.push(lines_after_first(text));
+        } else if !start.starts_with('[')
+            && (start.starts_with('#')
+                || names_signal_program(start)
+                || text.leading_unknown().is_some())
+        {
+            self.stages.scripts.push(text.clone());
         }
     }
 
-    fn read_cloud_config(&mut self, root: &Node, source: &Text) {
+    fn read_cloud_config(&mut self, root: &Node, source: &Placeholders) {
         for file in list_at(root, &["write_files"]) {
-            let (Some(path), Some(content)) = (text_at(file, "path"), file.get("content")) else {
+            let (Some(path), Some(content)) = (file.get("path"), file.get("content")) else {
                 continue;
             };
-            let content = embedded(content, source);
+            let (content, line) = (embedded(content, source), source.line(content.line));
             let is_plain =
                 text_at(file, "encoding").is_none_or(|encoding| encoding == "text/plain");
             // `Fn::Base64` is not carried out, so text that does not decode is the content itself.
-            let content = match aws_smithy_types::base64::decode(content.as_str().trim())
-                .map(String::from_utf8)
-            {
-                Ok(Ok(plain)) if !is_plain => Text::at(content.line(0), &plain),
-                Ok(Err(_)) if !is_plain => Text::at(content.line(0), &mark("compressed-data")),
+            let decoded = aws_smithy_types::base64::decode(content.as_str().trim());
+            let content = match decoded.map(String::from_utf8) {
+                Ok(Ok(plain)) if !is_plain => Text::at(line, &plain),
+                Ok(Err(_)) if !is_plain => Text::unknown(line, Source::other("compressed data")),
                 _ => content,
             };
-            self.write(path, &content, text_at(file, "append") == Some("true"));
+            let appends = text_at(file, "append") == Some("true");
+            self.stages
+                .files
+                .push((embedded(path, source), content, appends));
         }
-        for command in list_at(root, &["bootcmd"])
-            .iter()
-            .chain(list_at(root, &["runcmd"]))
-        {
-            let words = command
-                .items()
-                .iter()
-                .filter_map(Node::text)
-                .map(String::from)
-                .collect();
-            self.add(
-                Command {
-                    words,
-                    line: source.line(command.line.saturating_sub(1)),
-                    ..Command::default()
-                },
-                0,
-            );
-            self.read_script(&embedded(command, source), 0);
-        }
+        // cloud-init makes one script of each list.
+        let script = |key| {
+            let line = |command: &Node| match command.items() {
+                [] => embedded(command, source),
+                words => quoted(words.iter().map(|word| embedded(word, source))),
+            };
+            let lines: Vec<_> = list_at(root, &[key]).iter().map(line).collect();
+            (!lines.is_empty()).then(|| Text::join(&lines, "\n"))
+        };
+        self.stages.early_scripts.extend(script("bootcmd"));
+        self.stages.scripts.extend(script("runcmd"));
+        let packages = list_at(root, &["packages"]).iter().filter_map(Node::text);
+        self.stages.packages.extend(packages.map(String::from));
+        self.stages.reboots |= root.get("power_state").is_some();
         // CoreOS's own form of cloud-config.
         self.read_units(list_at(root, &["coreos", "units"]), source);
     }
 
-    fn read_ignition(&mut self, root: &Node, source: &Text) {
+    fn read_ignition(&mut self, root: &Node, source: &Placeholders) {
+        if let Some(other) = root
+            .get("ignition")
+            .and_then(|it| it.get("config"))
+            .filter(|it| !it.entries().is_empty())
+        {
+            self.boot
+                .note_unseen(source.line(other.line), "another Ignition config");
+        }
         for file in list_at(root, &["storage", "files"]) {
-            let url = file
-                .get("contents")
-                .and_then(|contents| text_at(contents, "source"));
-            if let (Some(path), Some(url)) = (text_at(file, "path"), url) {
-                let is_compressed = file
-                    .get("contents")
-                    .and_then(|contents| text_at(contents, "compression"))
-                    == Some("gzip");
+            let in_contents = |key| text_at(file.get("contents")?, key);
+            if let (Some(path), Some(url)) = (file.get("path"), in_contents("source")) {
                 let content = match data_in_url(url) {
-                    Some(data) if !is_compressed => data,
-                    _ => mark("remote-or-compressed-data"),
+                    Some(data) if in_contents("compression") != Some("gzip") => {
+                        source.restore(&data, |_| file.line)
+                    }
+                    _ => Text::unknown(
+                        source.line(file.line),
+                        Source::other("remote or compressed data"),
+                    ),
                 };
-                self.write(
-                    path,
-                    &Text::at(source.line(file.line.saturating_sub(1)), &content),
-                    false,
-                );
+                self.stages
+                    .files
+                    .push((embedded(path, source), content, false));
             }
         }
         self.read_units(list_at(root, &["systemd", "units"]), source);
     }
 
-    fn read_units(&mut self, units: &[Node], source: &Text) {
-        for (unit, name) in units
-            .iter()
-            .filter_map(|unit| Some((unit, text_at(unit, "name")?)))
-        {
-            if ["enabled", "enable", "command"]
-                .iter()
-                .any(|key| matches!(text_at(unit, key), Some("true" | "start")))
-            {
-                self.start(name, source.line(unit.line.saturating_sub(1)));
+    fn read_units(&mut self, units: &[Node], source: &Placeholders) {
+        for unit in units {
+            let (Some(name), line) = (text_at(unit, "name"), source.line(unit.line)) else {
+                continue;
+            };
+            let is_on = |key| matches!(text_at(unit, key), Some("true" | "start"));
+            if ["enabled", "enable", "command"].into_iter().any(is_on) {
+                self.stages.units.push((name.into(), line));
             }
             if let Some(content) = unit.get("contents").or(unit.get("content")) {
-                self.write(
-                    &format!("/etc/systemd/system/{name}"),
-                    &embedded(content, source),
-                    false,
-                );
-            }
-        }
-    }
-
-    fn read_cfn_init(&mut self, config: &Item, resources: &Resources) {
-        let section = |name| config.get(name).map_or(&[][..], Item::entries);
-        let filled = |item: &Item| Some(with_stand_ins(item.text()?, resources));
-        for (path, file) in section("files") {
-            if let Some(content) = file.get("content").and_then(filled) {
-                self.write(path, &content, false);
-            }
-        }
-        for command in section("commands")
-            .iter()
-            .filter_map(|(_, entry)| entry.get("command"))
-        {
-            let words = command
-                .items()
-                .iter()
-                .map(|word| resources.with_stand_ins(word.as_str()))
-                .collect();
-            self.add(
-                Command {
-                    words,
-                    line: command.line,
-                    ..Command::default()
-                },
-                0,
-            );
-            self.read_script(&filled(command).unwrap_or_default(), 0);
-        }
-        for (name, service) in section("services")
-            .iter()
-            .flat_map(|(_, manager)| manager.entries())
-        {
-            if ["enabled", "ensureRunning"].iter().any(|key| {
-                service
-                    .get(key)
-                    .is_some_and(|on| on.is_true().unwrap_or(true))
-            }) {
-                self.start(name, service.line);
+                let path = Text::at(line, &format!("/etc/systemd/system/{name}"));
+                self.stages
+                    .files
+                    .push((path, embedded(content, source), false));
             }
         }
     }
 }
 
-fn with_stand_ins(text: &Text, resources: &Resources) -> Text {
-    Text::with_lines(&resources.with_stand_ins(text.as_str()), |index| {
-        text.line(index)
-    })
+fn lines_after_first(text: &Text) -> Text {
+    Text::join(&text.lines().skip(1).collect::<Vec<_>>(), "")
 }
 
 /// The bodies of a MIME archive's parts.
 fn mime_parts(archive: &Text) -> Vec<Text> {
-    let declared = archive
-        .as_str()
-        .split_once("boundary=")
+    let declared = (archive.as_str().split_once("boundary="))
         .and_then(|(_, rest)| rest.split(['\n', ';']).next());
     let boundary = format!(
         "--{}",
         declared.unwrap_or_default().trim().trim_matches('"')
     );
     let (mut parts, mut is_in_body) = (Vec::<Text>::new(), false);
-    for (text, line) in archive.lines() {
-        if text.starts_with(&boundary) {
+    for line in archive.lines() {
+        if line.as_str().starts_with(&boundary) {
             parts.push(Text::default());
             is_in_body = false;
         } else if let (Some(part), true) = (parts.last_mut(), is_in_body) {
-            part.push(&Text::at(line, text));
+            part.push(&line);
         } else {
-            is_in_body = text.trim().is_empty();
+            is_in_body = line.as_str().trim().is_empty();
         }
     }
     parts
@@ -338,9 +362,9 @@ fn text_at<'a>(node: &'a Node, key: &str) -> Option<&'a str> {
 }
 
 /// A scalar of YAML that is itself the text `source`, with the lines of the template.
-fn embedded(node: &Node, source: &Text) -> Text {
+fn embedded(node: &Node, source: &Placeholders) -> Text {
     let step = usize::from(matches!(node.value, Value::Block(_)));
-    Text::with_lines(node.text().unwrap_or_default(), |index| {
-        source.line(node.line.saturating_sub(1) + index * step)
+    source.restore(node.text().unwrap_or_default(), |index| {
+        node.line + index * step
     })
 }

@@ -4,13 +4,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base::{Diagnosis, Grade};
+use base::Grade;
 use host::drop_ins::DIRECTORIES;
-use template::boot::Boot;
-use template::item::Unknown;
-use template::text::{Text, fill, unknown_in};
+use template::boot::Files;
+use template::resources::Resources;
+use template::text::{Text, Unknown};
 
 use super::findings::Findings;
+use super::rules::Rule;
 use crate::config::{self, ConfigError, File, Plan, Purpose, Settings, Source};
 
 /// Takes the place of a value that is not known, so that the rest can be parsed.
@@ -53,6 +54,10 @@ impl Agent {
         }
     }
 
+    pub fn has_no_check(&self) -> bool {
+        !self.plan.decides() && self.unknown(&["units"]).is_none()
+    }
+
     /// Why the value of one of these keys is not known, if that is so.
     pub fn unknown(&self, keys: &[&str]) -> Option<&Unknown> {
         let found = self
@@ -64,7 +69,7 @@ impl Agent {
 }
 
 /// The files that the user data writes where `run` would read them, in the order of their rank.
-pub fn written_files<'a>(boot: &'a Boot, given: &[PathBuf]) -> Vec<(&'a str, &'a Text)> {
+pub fn written_files<'a>(files: &'a Files, given: &[PathBuf]) -> Vec<(&'a str, &'a Text)> {
     let is_read = |path: &Path| {
         let is_in = |directory: &Path| {
             path.parent() == Some(directory) && path.extension().is_some_and(|end| end == "toml")
@@ -79,11 +84,7 @@ pub fn written_files<'a>(boot: &'a Boot, given: &[PathBuf]) -> Vec<(&'a str, &'a
             path == directory.join("config.toml") || is_in(&directory.join("config.d"))
         })
     };
-    let mut files: Vec<_> = boot
-        .files
-        .iter()
-        .map(|(path, text)| (path.as_str(), text))
-        .collect();
+    let mut files: Vec<_> = (files.iter().map(|(path, text)| (path.as_str(), &**text))).collect();
     files.retain(|(path, _)| is_read(Path::new(path)));
     files.sort_by_key(|(path, _)| (path.contains("/config.d/"), Path::new(*path).file_name()));
     files
@@ -94,23 +95,20 @@ pub fn load(
     written: &[(&str, &Text)],
     image: &Image,
     flags: &Settings,
+    resources: &Resources,
     line: usize,
     findings: &mut Findings,
 ) -> Option<Agent> {
     let mut unknown_keys = Vec::new();
     let mut files = image.files.clone();
     for (path, text) in written {
-        for (content, line) in text
-            .lines()
-            .filter(|(content, _)| !content.trim_start().starts_with('#'))
-        {
-            let Some(name) = unknown_in(content) else {
+        for text in text.lines() {
+            let content = text.as_str();
+            let source = text.unknowns().find(|it| resources.stand_in(it).is_none());
+            let Some(source) = source.filter(|_| !content.trim_start().starts_with('#')) else {
                 continue;
             };
-            let unknown = Unknown {
-                line,
-                name: name.into(),
-            };
+            let unknown = source.clone().at(text.line(0));
             // A line that is unknown as a whole may set any key.
             let key = content.split_once('=').map_or("", |(key, _)| key.trim());
             // The store is often a bucket of the same stack, and a certificate's name that of its
@@ -118,13 +116,13 @@ pub fn load(
             if ["store", "names"].contains(&key) {
                 continue;
             }
-            findings.not_checked("config", &format!("a value in {path}"), &unknown);
+            findings.not_checked(Rule::CONFIG, &format!("a value in {path}"), &unknown);
             let is_item = content.contains(['"', '\'']) && key.is_empty();
             unknown_keys.extend(
                 (!is_item).then(|| (key.rsplit('.').next().unwrap_or(key).to_owned(), unknown)),
             );
         }
-        files.push(loadable(path, text));
+        files.push(loadable(path, text, resources));
     }
     let errors = match plan(&files, flags) {
         Ok(plan) => return Some(Agent { plan, unknown_keys }),
@@ -153,11 +151,7 @@ pub fn load(
         };
         findings.add(
             place.unwrap_or(line),
-            Diagnosis::new(
-                "config",
-                grade,
-                format!("the configuration does not load: {error}"),
-            ),
+            Rule::CONFIG.finding(grade, format!("the configuration does not load: {error}")),
         );
     }
     None
@@ -165,17 +159,13 @@ pub fn load(
 
 /// A written file with placeholders for its unknown values, and without the lines on which a
 /// placeholder will not do.
-fn loadable(path: &str, text: &Text) -> File {
-    let mut lines: Vec<_> = text
-        .as_str()
-        .lines()
-        .map(|line| {
-            (
-                fill(line, |_| Some(PLACEHOLDER.into())),
-                unknown_in(line).is_some(),
-            )
-        })
-        .collect();
+fn loadable(path: &str, text: &Text, resources: &Resources) -> File {
+    let filled = |line: Text| {
+        let filled = line.fill(|it| resources.stand_in(it).unwrap_or(PLACEHOLDER.into()));
+        let is_unknown = line.unknowns().any(|it| resources.stand_in(it).is_none());
+        (filled.trim_end_matches('\n').to_owned(), is_unknown)
+    };
+    let mut lines: Vec<_> = text.lines().map(filled).collect();
     // Each round gets past at least one line, and a syntax error hides those after it.
     for _ in 0..20 {
         let file = as_file(path, &lines);

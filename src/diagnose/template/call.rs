@@ -10,22 +10,20 @@ use crate::cli::native::Verb;
 use crate::cli::{self, Invocation, Stop, UsageError};
 use crate::config::Settings;
 
-pub(crate) enum Call {
-    /// `cfn-signal`, or `cfn-ready signal`.
-    CfnSignal {
-        stack: Option<String>,
-        resource: Option<String>,
-        handle: Option<String>,
-        region: Option<String>,
-        has_endpoint: bool,
-        is_failure: bool,
-    },
-    /// `signal-resource`, of the aws CLI or of cfn-ready.
-    SignalResource {
-        stack: String,
-        resource: String,
-        is_failure: bool,
-    },
+/// A line of `cfn-signal` or of `signal-resource`.
+pub struct SignalLine {
+    pub stack: Option<String>,
+    pub resource: Option<String>,
+    pub handle: Option<String>,
+    pub id: Option<String>,
+    pub region: Option<String>,
+    /// Whether it goes to us-east-1 unless it is given a region.
+    pub needs_region: bool,
+    pub is_failure: bool,
+}
+
+pub enum Meaning {
+    Signal(SignalLine),
     Run {
         flags: Arc<Settings>,
         config: Vec<PathBuf>,
@@ -37,23 +35,28 @@ pub(crate) enum Call {
 }
 
 /// Parses a command line from user data, exactly as the binary would if it were run with it.
-pub fn read_call(words: &[String]) -> Result<Call, UsageError> {
+pub fn read_call(words: &[String]) -> Result<Meaning, UsageError> {
     let arguments: Vec<OsString> = words.iter().map(OsString::from).collect();
     Ok(match cli::parse(&arguments) {
-        Ok(Invocation::CfnSignal(options)) => Call::CfnSignal {
+        Ok(Invocation::CfnSignal(options)) => Meaning::Signal(SignalLine {
             is_failure: options.status() == Status::Failure,
-            has_endpoint: options.url.is_some(),
+            needs_region: options.resource.is_some() && options.url.is_none(),
             handle: options.handle.map(|handle| handle.expose().into()),
             stack: options.stack,
             resource: options.resource,
+            id: options.id,
             region: options.region,
-        },
-        Ok(Invocation::SignalResource(options)) => Call::SignalResource {
+        }),
+        Ok(Invocation::SignalResource(options)) => Meaning::Signal(SignalLine {
             is_failure: options.status == Status::Failure.as_str(),
-            stack: options.stack,
-            resource: options.resource,
-        },
-        Ok(Invocation::Native(request)) if request.verb == Verb::Run => Call::Run {
+            needs_region: false,
+            handle: None,
+            stack: Some(options.stack),
+            resource: Some(options.resource),
+            id: Some(options.id),
+            region: options.region,
+        }),
+        Ok(Invocation::Native(request)) if request.verb == Verb::Run => Meaning::Run {
             flags: request.flags,
             config: request.config,
         },
@@ -64,9 +67,9 @@ pub fn read_call(words: &[String]) -> Result<Call, UsageError> {
             };
             request.saved_flags(true).map_err(usage)?;
             let flags = request.flags.as_enabled(true);
-            Call::Enable(flags.map_err(|error| usage(error.to_string()))?.into())
+            Meaning::Enable(flags.map_err(|error| usage(error.to_string()))?.into())
         }
-        Ok(_) | Err(Stop::Info(_)) => Call::Other,
+        Ok(_) | Err(Stop::Info(_)) => Meaning::Other,
         Err(Stop::Usage(error)) => return Err(error),
     })
 }

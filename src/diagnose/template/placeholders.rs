@@ -1,66 +1,102 @@
-//! The values in a signal's command line that are not known before it runs.
+//! Makes a command line that the real parsers can read, from words that are not all known.
 
-use template::item::Unknown;
-use template::resources::THIS_REGION;
-use template::text::{fill, unknown_in, unknowns_in};
+use template::resources::{Resources, THIS_REGION};
+use template::text::{Source, Text};
 
 use super::agent::PLACEHOLDER;
 
-/// How the names start of the variables that the shell sets by itself.
-const SET_BY_SHELL: [&str; 6] = [
-    "BASH",
-    "FUNCNAME",
-    "HOSTNAME",
-    "LINENO",
-    "PIPESTATUS",
-    "SECONDS",
-];
+#[derive(Default)]
+pub struct ParsableLine {
+    pub words: Vec<String>,
+    /// The first unknown value that bears on where the signal goes, or on whether it parses.
+    pub doubt: Option<Source>,
+    /// The first that bears on whether it says SUCCESS.
+    pub unknown_status: Option<Source>,
+    /// The first name that is used as a variable or a parameter, and that nothing visible sets.
+    pub unset: Option<String>,
+    /// The first unknown value of all.
+    pub first_unknown: Option<Source>,
+}
 
-/// Replaces unknown values with ones that parse. The second result is the first that matters to
-/// what is judged here: an exit code, a reason or an id does not.
-pub fn with_placeholders(words: &[String], line: usize) -> (Vec<String>, Option<Unknown>) {
-    let (mut parsable, mut doubt, mut previous) = (Vec::new(), None, "");
+/// `is_parameter` says whether the template has a parameter of that name.
+pub fn parsable(
+    words: &[Text],
+    resources: &Resources,
+    is_parameter: impl Fn(&str) -> bool,
+) -> ParsableLine {
+    let (mut line, mut previous) = (ParsableLine::default(), "");
     // What follows `--` is the command that `run` wraps.
     let mut is_wrapped = false;
-    for word in words {
+    for (index, word) in words.iter().enumerate() {
         let own_flag = word
-            .split(['=', '\u{e000}'])
+            .as_str()
+            .split(['=', '$'])
             .next()
             .filter(|flag| flag.starts_with('-'));
-        let harmless = match own_flag.unwrap_or(previous) {
-            _ if is_wrapped => Some(PLACEHOLDER),
+        let flag = own_flag.unwrap_or(previous);
+        let is_remark =
+            is_wrapped || index == 0 || ["-r", "--reason", "-d", "--data"].contains(&flag);
+        let status = match flag {
             "-e" | "--exit-code" => Some("0"),
             "-s" | "--success" => Some("true"),
             "--status" => Some("SUCCESS"),
-            "--region" => Some(THIS_REGION),
-            "-r" | "--reason" | "-d" | "--data" | "-i" | "--id" | "--unique-id" | "--stack"
-            | "--stack-name" | "--role" | "--url" | "--http-proxy" | "--https-proxy"
-            | "--access-key" | "--secret-key" | "-f" | "--credential-file" => Some(PLACEHOLDER),
             _ => None,
         };
-        if let (Some(name), None) = (unknown_in(word), harmless) {
-            doubt.get_or_insert(Unknown {
-                line,
-                name: name.into(),
-            });
-        }
-        parsable.push(fill(word, |_| Some(harmless.unwrap_or(PLACEHOLDER).into())));
-        is_wrapped |= word == "--";
-        previous = word;
+        let harmless = match flag {
+            _ if is_remark => Some(PLACEHOLDER),
+            "--region" => Some(THIS_REGION),
+            "-i" | "--id" | "--unique-id" | "--stack" | "--stack-name" | "--role" | "--url"
+            | "--http-proxy" | "--https-proxy" | "--access-key" | "--secret-key" | "-f"
+            | "--credential-file" | "--store" | "--unit" | "--http" | "--tcp" | "--file"
+            | "--command" => Some(PLACEHOLDER),
+            _ => status,
+        };
+        let filled = word.fill(|source| {
+            if let Some(stand_in) = resources.stand_in(source) {
+                return stand_in;
+            }
+            line.first_unknown.get_or_insert_with(|| source.clone());
+            let unset = match source {
+                Source::Variable(name) => Some(name),
+                Source::Reference(name) => {
+                    let resource = name
+                        .split('.')
+                        .next()
+                        .and_then(|name| resources.named(name));
+                    (!is_parameter(name) && resource.is_none()).then_some(name)
+                }
+                _ => None,
+            };
+            if line.unset.is_none() && !is_remark {
+                line.unset = unset.map(ToString::to_string);
+            }
+            if harmless.is_none() {
+                line.doubt.get_or_insert_with(|| source.clone());
+            } else if status.is_some() && !is_remark {
+                line.unknown_status.get_or_insert_with(|| source.clone());
+            }
+            harmless.unwrap_or(PLACEHOLDER).into()
+        });
+        // A region may be put together from parts.
+        let is_region = flag == "--region" && filled.contains(THIS_REGION) && own_flag.is_none();
+        line.words.push(if is_region {
+            THIS_REGION.into()
+        } else {
+            filled
+        });
+        is_wrapped |= word.as_str() == "--";
+        previous = word.as_str();
     }
-    (parsable, doubt)
+    line
 }
 
-/// The first variable in the words that has no value as far as can be seen. `is_set` gets the
-/// name of each mark, which for a shell variable starts with `shell:`.
-pub fn unset_variable(words: &[String], is_set: impl Fn(&str) -> bool) -> Option<&str> {
-    let own = words.iter().take_while(|word| *word != "--");
-    own.flat_map(|word| unknowns_in(word)).find_map(|mark| {
-        let name = mark.trim_start_matches("shell:");
-        // This leaves out `$?`, `$1` and `${NAME:-default}`.
-        let is_variable = name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-            && !SET_BY_SHELL.iter().any(|start| name.starts_with(start));
-        (is_variable && !is_set(mark)).then_some(name)
+/// The value of a flag in a command line.
+pub fn flag_value(words: &[Text], name: &str) -> Option<Text> {
+    let mut from_flag = words.iter().skip_while(|word| word.as_str() != name);
+    from_flag.nth(1).cloned().or_else(|| {
+        let mut pairs = words.iter().filter_map(|word| word.split_once("="));
+        pairs
+            .find(|(flag, _)| flag.as_str() == name)
+            .map(|(_, value)| value)
     })
 }

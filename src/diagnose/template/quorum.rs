@@ -1,16 +1,17 @@
 //! Whether an update of a group of etcd members can cost the cluster its quorum.
 
-use base::{Diagnosis, Grade};
+use aws::signal::TargetSpec;
+use base::Grade;
 use etcd::{ClusterSize, EtcdSpec, Level};
-use template::boot::program_name;
-use template::item::Unknown;
 use template::resources::{Resource, Resources};
-use template::text::unknown_in;
+use template::text::{Text, Unknown};
 
-use super::agent::Agent;
+use super::agent::{Agent, PLACEHOLDER};
 use super::findings::Findings;
-use super::pace::{self, Risk, SUBJECT};
-use super::sender::{Kind, Senders};
+use super::placeholders::flag_value;
+use super::rules::Rule;
+use super::signal::{BootSignals, Program};
+use super::update_policy::{self, Risk};
 use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
 use crate::check::CheckKind;
 
@@ -30,7 +31,7 @@ enum TerminationGuard {
 pub struct QuorumCheck<'a, 'f> {
     pub group: &'a Resource,
     pub resources: &'a Resources,
-    pub senders: &'a Senders,
+    pub signals: &'a BootSignals,
     /// Whether `leave`'s unit runs on the instance on which `doctor` does.
     pub is_leave_running: bool,
     pub findings: &'a mut Findings<'f>,
@@ -50,23 +51,12 @@ fn etcd_of(agent: &Agent) -> Option<&EtcdSpec> {
         })
 }
 
-/// The value of a flag in a command line.
-fn flag<'a>(words: &'a [String], name: &str) -> Option<&'a str> {
-    let spaced = words
-        .iter()
-        .skip_while(|word| *word != name)
-        .nth(1)
-        .map(String::as_str);
-    spaced.or_else(|| {
-        words
-            .iter()
-            .find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
-    })
-}
-
 impl<'a> QuorumCheck<'a, '_> {
-    /// Says nothing of a group that runs no member.
+    /// Says nothing of a group that runs no member, or that does not use cfn-ready.
     pub fn judge(&mut self) {
+        if !self.signals.uses_cfn_ready {
+            return;
+        }
         if !self.runs_members() {
             return self.report_if_hidden();
         }
@@ -76,29 +66,29 @@ impl<'a> QuorumCheck<'a, '_> {
             .hooks_of(self.group, "TERMINATING")
             .is_empty();
         let mut agents = self
-            .senders
+            .signals
             .all
             .iter()
-            .filter(|sender| sender.kind != Kind::Script);
-        if has_hook && agents.any(|sender| sender.agent.is_none()) {
+            .filter(|signal| signal.program != Program::Script);
+        if has_hook && agents.any(|signal| signal.agent.is_none()) {
             return;
         }
+        self.report_deadlock();
         let name = &self.group.name;
-        let risks = pace::risks(self.group, self.configured_size(), self.findings);
+        let risks = update_policy::risks(self.group, self.configured_size(), self.findings);
         let (line, termination_guard) = (self.group.body.line, self.termination_guard());
         for Risk { line, text, fix } in risks {
             let diagnosis = match termination_guard {
-                TerminationGuard::Held => Diagnosis::new(
-                    SUBJECT,
+                TerminationGuard::Held => Rule::ETCD_UPDATE.finding(
                     Grade::Pass,
                     format!("`leave` lets members go one by one. Without it, {text}"),
                 ),
-                TerminationGuard::UpToImage => Diagnosis::new(
-                    SUBJECT,
+                TerminationGuard::UpToImage => Rule::ETCD_UPDATE.finding(
                     Grade::NotChecked,
                     format!("{text}, unless the image enables {LEAVE_UNIT}.service"),
                 ),
-                TerminationGuard::Missing(_) => Diagnosis::new(SUBJECT, Grade::Fault, text)
+                TerminationGuard::Missing(_) => Rule::ETCD_UPDATE
+                    .finding(Grade::Fault, text)
                     .fix(format!("{fix}; or {ADD_LEAVE}")),
             };
             self.findings.add(line, diagnosis);
@@ -106,49 +96,60 @@ impl<'a> QuorumCheck<'a, '_> {
         let exposed =
             format!("a rollback or a scale-in of {name} can terminate a member that quorum needs");
         let diagnosis = match termination_guard {
-            TerminationGuard::Held => Diagnosis::new(
-                SUBJECT,
+            TerminationGuard::Held => Rule::ETCD_LEAVE.finding(
                 Grade::Pass,
                 format!(
                     "a terminate hook and `leave` hold each member of {name} until it can be spared"
                 ),
             ),
-            TerminationGuard::UpToImage => Diagnosis::new(
-                SUBJECT,
+            TerminationGuard::UpToImage => Rule::ETCD_LEAVE.finding(
                 Grade::Warning,
                 format!("nothing here starts {LEAVE_UNIT}.service; without it, {exposed}"),
             ),
-            TerminationGuard::Missing(what) => {
-                Diagnosis::new(SUBJECT, Grade::Warning, format!("{what}, so {exposed}"))
-                    .fix(ADD_LEAVE)
-            }
+            TerminationGuard::Missing(what) => Rule::ETCD_LEAVE
+                .finding(Grade::Warning, format!("{what}, so {exposed}"))
+                .fix(ADD_LEAVE),
         };
         self.findings.add(line, diagnosis);
     }
 
     fn agents(&self) -> impl Iterator<Item = &'a Agent> + use<'a> {
-        let of_senders = self
-            .senders
-            .all
-            .iter()
-            .filter_map(|sender| sender.agent.as_ref());
-        of_senders.chain(&self.senders.configured)
+        self.signals.agents()
     }
 
-    /// The command line with which the user data runs one of cfn-ready's commands.
-    fn call(&self, verb: &str) -> Option<&'a [String]> {
-        let mut calls = self
-            .senders
-            .boot
-            .commands
-            .iter()
-            .map(|command| &command.words[..]);
-        calls.find(|words| matches!(words, [program, own, ..] if program_name(program) == "cfn-ready" && own == verb))
+    fn call(&self, verb: &str) -> Option<&'a [Text]> {
+        self.signals.boot.call_of(verb)
+    }
+
+    /// The level `spare` refuses a voter beyond the cluster's size, and the hook holds the update until it passes.
+    fn report_deadlock(&mut self) {
+        let is_stuck = |agent: &Agent| {
+            let has_hook =
+                (agent.plan.delivery.targets.iter()).any(|it| matches!(it, TargetSpec::Hook(_)));
+            let is_spare =
+                etcd_of(agent).is_some_and(|it| it.level == Level::Spare && it.size.is_some());
+            has_hook && is_spare && agent.unknown(&["etcd-require"]).is_none()
+        };
+        let mut agents = self
+            .signals
+            .deciding()
+            .filter_map(|signal| signal.agent.as_ref());
+        if let Some(setting) =
+            update_policy::launches_first(self.group).filter(|_| agents.any(is_stuck))
+        {
+            let text = format!(
+                "an update of {} removes the old member only after the new one has passed its launch hook, and the level `spare` passes only after the old one has gone",
+                self.group.name
+            );
+            let fix = "set etcd-require = \"all\" in [run]";
+            self.findings
+                .add(setting.line, Rule::ETCD_UPDATE.fault(text).fix(fix));
+        }
     }
 
     /// A node that asks only for quorum is a client of the cluster.
     fn runs_members(&self) -> bool {
-        let mut units = self.senders.boot.units.keys();
+        let mut units = self.signals.boot.units.keys();
         self.agents()
             .filter_map(etcd_of)
             .any(|etcd| etcd.level != Level::Quorum)
@@ -163,7 +164,12 @@ impl<'a> QuorumCheck<'a, '_> {
         if let Some(unknown) = self.agents().find_map(|agent| agent.unknown(&["size"])) {
             return Some(Err(unknown.clone()));
         }
-        let of_join = || flag(self.call("join")?, "--etcd-size")?.parse().ok();
+        let of_join = || {
+            flag_value(self.call("join")?, "--etcd-size")?
+                .as_str()
+                .parse()
+                .ok()
+        };
         self.agents()
             .find_map(|agent| match etcd_of(agent)?.size? {
                 ClusterSize::Fixed(voters) => Some(voters),
@@ -176,7 +182,7 @@ impl<'a> QuorumCheck<'a, '_> {
     /// Says so if the group replaces instances, and what they run cannot be seen.
     fn report_if_hidden(&mut self) {
         let Resource { name, body } = self.group;
-        let is_hidden = (self.senders.boot.unread.is_some() && self.senders.configured.is_none())
+        let is_hidden = (self.signals.boot.unread.is_some() && self.signals.configured.is_none())
             || self.agents().any(|agent| agent.unknown(&[]).is_some());
         let policy = [ROLLING, REFRESH, WILL_REPLACE]
             .iter()
@@ -187,7 +193,8 @@ impl<'a> QuorumCheck<'a, '_> {
             );
             self.findings.add(
                 policy.line,
-                Diagnosis::new(SUBJECT, Grade::NotChecked, text)
+                Rule::ETCD_UPDATE
+                    .not_checked(text)
                     .fix("if it does, give --etcd-size"),
             );
         }
@@ -200,8 +207,8 @@ impl<'a> QuorumCheck<'a, '_> {
             return TerminationGuard::Missing(format!("{name} has no terminate hook"));
         }
         let of_call = call
-            .and_then(|words| flag(words, "--lifecycle-hook"))
-            .map(String::from);
+            .and_then(|words| flag_value(words, "--lifecycle-hook"))
+            .map(|name| name.fill(|it| self.resources.stand_in(it).unwrap_or(PLACEHOLDER.into())));
         let wanted = of_call.or_else(|| {
             self.agents()
                 .find_map(|agent| agent.plan.leave.as_ref()?.hook.clone())
@@ -209,7 +216,7 @@ impl<'a> QuorumCheck<'a, '_> {
         let is_started = call.is_some()
             || self.call("enable").is_some()
             || self.is_leave_running
-            || self.senders.boot.units.contains_key(LEAVE_UNIT);
+            || self.signals.boot.units.contains_key(LEAVE_UNIT);
         let Some(wanted) = wanted else {
             // The running unit may have the hook's name in a drop-in of the image.
             return if self.is_leave_running {
@@ -220,13 +227,9 @@ impl<'a> QuorumCheck<'a, '_> {
                 ))
             };
         };
-        let Some(hook) = hooks.iter().find(|hook| hook.name == wanted) else {
-            let is_unknown = wanted.contains(super::agent::PLACEHOLDER)
-                || hooks
-                    .iter()
-                    .map(|hook| &hook.name)
-                    .chain([&wanted])
-                    .any(|name| unknown_in(name).is_some());
+        let Some(hook) = hooks.iter().find(|hook| hook.name == Some(&wanted)) else {
+            let is_unknown =
+                wanted.contains(PLACEHOLDER) || hooks.iter().any(|hook| hook.name.is_none());
             return if is_unknown {
                 TerminationGuard::UpToImage
             } else {
@@ -236,7 +239,8 @@ impl<'a> QuorumCheck<'a, '_> {
             };
         };
         let knows_etcd = self.agents().any(|agent| etcd_of(agent).is_some())
-            || call.is_some_and(|words| words.iter().any(|word| word.starts_with("--etcd")));
+            || call
+                .is_some_and(|words| words.iter().any(|word| word.as_str().starts_with("--etcd")));
         if !knows_etcd {
             return TerminationGuard::Missing(
                 "`leave` has no etcd settings and only drains".into(),
@@ -248,7 +252,8 @@ impl<'a> QuorumCheck<'a, '_> {
             );
             self.findings.add(
                 hook.properties.line,
-                Diagnosis::new(SUBJECT, Grade::Warning, text)
+                Rule::ETCD_LEAVE
+                    .finding(Grade::Warning, text)
                     .fix("move it into the group's LifecycleHookSpecificationList"),
             );
         }

@@ -1,13 +1,12 @@
-//! Where each sender's signals arrive, and whether two senders can contradict each other.
+//! Where a boot's signals arrive, and whether two of them can contradict each other.
 
 use base::text::nearest;
 use base::{Diagnosis, Grade};
 use template::resources::{GROUP, HANDLE_URL, Resource, Resources, WAIT_CONDITION};
-use template::text::reference;
 
 use super::findings::Findings;
-use super::sender::{Kind, Sender, SignalTarget};
-use super::signals::SUBJECT;
+use super::rules::Rule;
+use super::signal::{BootSignals, Program, SentSignal, SentStatus, SignalTarget};
 use super::waits;
 use crate::diagnose::expiry;
 
@@ -23,31 +22,30 @@ pub fn receiver<'a>(
             name: Some(name), ..
         } => resources.named(name),
         SignalTarget::Handle(url) => {
-            let handle = url.as_str().strip_prefix(HANDLE_URL)?;
-            let waits_for_it = |resource: &&Resource| {
-                resource
-                    .property("Handle")
-                    .is_some_and(|own| reference(own.as_str()) == Some(handle))
-            };
-            resources.all.iter().find(waits_for_it)
+            resources.condition_with_handle(url.as_str().strip_prefix(HANDLE_URL)?)
         }
         SignalTarget::Hook(_) | SignalTarget::Unknown => None,
     }
 }
 
-/// Judges where the `senders` on an instance of `owner` send their signals.
-pub fn judge(owner: &Resource, senders: &[Sender], resources: &Resources, findings: &mut Findings) {
+/// Judges where an instance of `owner` sends its signals.
+pub fn judge(
+    owner: &Resource,
+    signals: &BootSignals,
+    resources: &Resources,
+    findings: &mut Findings,
+) {
     let reaches_owner = |target: &SignalTarget| {
         *target == SignalTarget::Unknown
             || receiver(target, owner, resources).is_some_and(|found| found.name == owner.name)
     };
     let is_left_waiting = waits::waits(owner)
-        && !senders
-            .iter()
-            .flat_map(|sender| &sender.targets)
+        && !signals
+            .deciding()
+            .flat_map(|signal| &signal.targets)
             .any(reaches_owner);
-    for sender in senders {
-        for target in &sender.targets {
+    for signal in &signals.all {
+        for target in &signal.targets {
             let diagnosis = match target {
                 SignalTarget::Resource {
                     name: Some(name),
@@ -57,17 +55,18 @@ pub fn judge(owner: &Resource, senders: &[Sender], resources: &Resources, findin
                 }
                 SignalTarget::Handle(url) => handle(url, receiver(target, owner, resources)),
                 SignalTarget::Hook(name) => {
-                    hook(owner, name, sender, resources, findings);
+                    hook(owner, name, signal, resources, findings);
                     None
                 }
                 _ => None,
             };
             if let Some(diagnosis) = diagnosis {
-                findings.add(sender.line, diagnosis);
+                findings.add(signal.line, diagnosis);
             }
         }
     }
-    two_signallers(owner, senders, resources, findings);
+    two_signals(owner, signals, resources, findings);
+    drain_hook(owner, signals, resources, findings);
 }
 
 fn other_resource(
@@ -87,12 +86,9 @@ fn other_resource(
         let meant = nearest(name, waiting)
             .filter(|near| *near != name && !is_left_waiting)
             .unwrap_or(owner_name);
-        Diagnosis::new(
-            SUBJECT,
-            Grade::Fault,
-            format!("{owner_name} signals {name}, {why}"),
-        )
-        .fix(format!("name the resource {meant}"))
+        Rule::TARGET
+            .finding(Grade::Fault, format!("{owner_name} signals {name}, {why}"))
+            .fix(format!("name the resource {meant}"))
     };
     Some(match resources.named(name) {
         Some(condition)
@@ -110,8 +106,7 @@ fn other_resource(
             wrong("which its condition leaves out")
         }
         None if is_own_stack || is_left_waiting => wrong("which the template does not have"),
-        None => Diagnosis::new(
-            SUBJECT,
+        None => Rule::TARGET.finding(
             Grade::NotChecked,
             format!("{owner_name} signals {name}, which may be in another stack"),
         ),
@@ -119,7 +114,7 @@ fn other_resource(
 }
 
 fn handle(url: &url::Url, condition: Option<&Resource>) -> Option<Diagnosis> {
-    let fault = |text: String| Diagnosis::new(SUBJECT, Grade::Fault, text);
+    let fault = |text: String| Rule::TARGET.finding(Grade::Fault, text);
     match (url.as_str().strip_prefix(HANDLE_URL), condition) {
         (Some(name), None) => Some(
             fault(format!("no wait condition has the handle {name}"))
@@ -129,88 +124,116 @@ fn handle(url: &url::Url, condition: Option<&Resource>) -> Option<Diagnosis> {
         (None, _) if expiry::has_passed(url) => {
             Some(fault("the handle's URL has expired".into()).fix(expiry::FIX))
         }
-        (None, _) => Some(Diagnosis::new(
-            SUBJECT,
-            Grade::NotChecked,
-            "the handle is not one of this template",
-        )),
+        (None, _) => {
+            Some(Rule::TARGET.finding(Grade::NotChecked, "the handle is not one of this template"))
+        }
     }
 }
 
 fn hook(
     owner: &Resource,
     name: &str,
-    sender: &Sender,
+    signal: &SentSignal,
     resources: &Resources,
     findings: &mut Findings,
 ) {
     let hooks = resources.hooks_of(owner, "LAUNCHING");
-    let Some(hook) = hooks.iter().find(|hook| hook.name == name) else {
-        if let Some(unknown) = hooks
+    let Some(hook) = hooks.iter().find(|hook| hook.name == Some(name)) else {
+        let mut names = hooks
             .iter()
-            .find_map(|hook| hook.properties.get("LifecycleHookName")?.known().err())
-        {
-            return findings.not_checked(
-                "hook",
-                &format!("a launch hook's name in {}", owner.name),
-                &unknown,
-            );
+            .filter_map(|hook| hook.properties.get("LifecycleHookName"));
+        if let Some(unknown) = names.find_map(|name| name.known().err()) {
+            let what = format!("a launch hook's name in {}", owner.name);
+            return findings.not_checked(Rule::HOOK, &what, &unknown);
         }
-        let names: Vec<_> = hooks.iter().map(|hook| hook.name.as_str()).collect();
+        let names: Vec<_> = hooks.iter().filter_map(|hook| hook.name).collect();
         let fix = if names.is_empty() {
             "add it to LifecycleHookSpecificationList".into()
         } else {
             format!("it has {}", names.join(", "))
         };
         let text = format!("{} has no launch hook {name}", owner.name);
-        return findings.add(
-            sender.line,
-            Diagnosis::new("hook", Grade::Fault, text).fix(fix),
-        );
+        return findings.add(signal.line, Rule::HOOK.fault(text).fix(fix));
     };
-    if let Some(agent) = &sender.agent {
-        waits::judge_hook(hook, agent, findings);
+    if let Some(agent) = &signal.agent {
+        waits::judge_launch_hook(hook, name, agent, findings);
     }
 }
 
-/// The stack takes the first signal of an instance, so the second sender's verdict is lost.
-fn two_signallers(
+/// The terminate hook that `leave` holds while it drains.
+fn drain_hook(
     owner: &Resource,
-    senders: &[Sender],
+    signals: &BootSignals,
     resources: &Resources,
     findings: &mut Findings,
 ) {
-    let receivers = |sender: &Sender| -> Vec<&str> {
-        let found = sender
+    let mut agents = signals
+        .agents()
+        .filter(|agent| agent.unknown(&["drain-timeout"]).is_none());
+    let leave = agents.find_map(|agent| agent.plan.leave.as_ref().filter(|it| it.drain.is_some()));
+    let Some((name, drain)) =
+        leave.and_then(|leave| Some((leave.hook.as_deref()?, leave.drain_limit)))
+    else {
+        return;
+    };
+    if let Some(hook) = resources
+        .hooks_of(owner, "TERMINATING")
+        .iter()
+        .find(|hook| hook.name == Some(name))
+    {
+        waits::judge_terminate_hook(hook, name, drain, findings);
+    }
+}
+
+/// The stack takes the first signal of an instance, so the second verdict is lost.
+fn two_signals(
+    owner: &Resource,
+    signals: &BootSignals,
+    resources: &Resources,
+    findings: &mut Findings,
+) {
+    let receivers = |signal: &SentSignal| -> Vec<&str> {
+        let found = signal
             .targets
             .iter()
             .filter_map(|target| receiver(target, owner, resources));
         found.map(|resource| resource.name.as_str()).collect()
     };
-    let deciding = senders.iter().filter(|sender| !sender.is_fallback);
-    let Some(first) = deciding.clone().find(|sender| sender.kind != Kind::Script) else {
+    let on_path = |path| {
+        let deciding = || {
+            signals
+                .on(path)
+                .map(|(_, signal)| signal)
+                .filter(|it| it.status != SentStatus::Failure)
+        };
+        let first = deciding().find(|signal| signal.program != Program::Script)?;
+        let own = receivers(first);
+        let shares =
+            |other: &SentSignal| receivers(other).into_iter().find(|name| own.contains(name));
+        let mut others = deciding().filter(|other| other.program != first.program);
+        others.find_map(|other| Some((first, other, shares(other)?)))
+    };
+    let mut good = signals
+        .boot
+        .paths
+        .iter()
+        .filter(|path| path.failure.is_none());
+    let Some((first, second, shared)) = good.find_map(on_path) else {
         return;
     };
-    let (own, name) = (receivers(first), first.kind.name());
-    let shares = |other: &Sender| receivers(other).into_iter().find(|name| own.contains(name));
-    let Some((second, shared)) = deciding
-        .filter(|other| other.kind != first.kind)
-        .find_map(|other| Some((other, shares(other)?)))
-    else {
-        return;
-    };
-    let (grade, condition) = match first.kind {
-        Kind::Configured => (Grade::Warning, " if the image enables it"),
+    let (grade, condition) = match first.program {
+        Program::Configured => (Grade::Warning, " if the image enables it"),
         _ => (Grade::Fault, ""),
     };
+    let name = first.program.name();
     let text = format!(
         "{shared} has a second signaller: this line signals it, and so does {name}{condition}; the two can contradict each other"
     );
-    let fix = match second.kind {
-        Kind::Script => format!(
+    let fix = match second.program {
+        Program::Script => format!(
             "remove the line, which the CDK writes for addSignalOnExitCommand; or export CFN_READY_WAIT=1 before it, in place of {name}"
         ),
         _ => "keep one of the two".into(),
     };
-    findings.add(second.line, Diagnosis::new(SUBJECT, grade, text).fix(fix));
+    findings.add(second.line, Rule::TWO_SIGNALS.finding(grade, text).fix(fix));
 }

@@ -5,13 +5,14 @@ use std::time::Duration;
 use aws::signal::DEADLINE_ACTIONS;
 use base::duration::{format_duration, parse};
 use base::{DEADLINE_MARGIN, Diagnosis, Grade, MIN_HOOK_WAIT, Timing};
-use template::item::{Item, Unknown, is_on};
+use template::item::{Item, is_on};
 use template::resources::{GROUP, Hook, Resource, WAIT_CONDITION};
+use template::text::Unknown;
 
 use super::agent::Agent;
 use super::findings::Findings;
+use super::rules::Rule;
 
-const SUBJECT: &str = "template";
 pub const ROLLING: &str = "UpdatePolicy/AutoScalingRollingUpdate";
 pub const REFRESH: &str = "UpdatePolicy/AutoScalingInstanceRefresh";
 pub const WILL_REPLACE: &str = "UpdatePolicy/AutoScalingReplacingUpdate/WillReplace";
@@ -92,6 +93,14 @@ pub fn waits(resource: &Resource) -> bool {
         || resource.is(WAIT_CONDITION)
 }
 
+pub fn has_count_of_zero(resource: &Resource) -> bool {
+    let count = resource
+        .body
+        .at(RESOURCE_SIGNAL)
+        .and_then(|signal| signal.get("Count"));
+    count.is_some_and(|count| count.number() == Ok(0))
+}
+
 /// Judges one resource that waits for signals or is sent some.
 pub struct WaitCheck<'a, 'f> {
     pub resource: &'a Resource,
@@ -103,6 +112,7 @@ pub struct WaitCheck<'a, 'f> {
     pub is_signalled: bool,
     /// Whether its instances complete a launch hook.
     pub completes_hook: bool,
+    pub uses_cfn_ready: bool,
     pub findings: &'a mut Findings<'f>,
 }
 
@@ -110,26 +120,26 @@ impl WaitCheck<'_, '_> {
     pub fn judge(&mut self) {
         let name = &self.resource.name;
         if let Err(unknown) = self.creation() {
-            self.findings
-                .not_checked(SUBJECT, &format!("the CreationPolicy of {name}"), &unknown);
+            self.findings.not_checked(
+                Rule::CREATION_POLICY,
+                &format!("the CreationPolicy of {name}"),
+                &unknown,
+            );
         }
         if !self.resource.is(GROUP) {
             return;
         }
         if let Err(unknown) = self.update() {
-            self.findings
-                .not_checked(SUBJECT, &format!("the UpdatePolicy of {name}"), &unknown);
+            self.findings.not_checked(
+                Rule::UPDATE_POLICY,
+                &format!("the UpdatePolicy of {name}"),
+                &unknown,
+            );
         }
     }
 
-    fn add(&mut self, item: &Item, grade: Grade, text: String, fix: Option<String>) {
-        self.findings.add(
-            item.line,
-            Diagnosis {
-                fix,
-                ..Diagnosis::new(SUBJECT, grade, text)
-            },
-        );
+    fn add(&mut self, item: &Item, finding: Diagnosis) {
+        self.findings.add(item.line, finding);
     }
 
     fn timing(&self) -> Option<Timing> {
@@ -146,7 +156,10 @@ impl WaitCheck<'_, '_> {
                     } else {
                         Grade::Warning
                     };
-                    self.add(count, grade, format!("the CreationPolicy of {name} has Count 0, so creation waits for no signal"), None);
+                    let text = format!(
+                        "the CreationPolicy of {name} has Count 0, so creation waits for no signal"
+                    );
+                    self.add(count, Rule::CREATION_POLICY.finding(grade, text));
                 }
                 _ => self.timeout(signal, &CREATION)?,
             },
@@ -159,11 +172,17 @@ impl WaitCheck<'_, '_> {
                 let text = format!(
                     "{name} has no CreationPolicy with a ResourceSignal, so creation waits for no signal"
                 );
+                let count = match self.resource.capacity() {
+                    Some(capacity) => capacity.number().map_or("Count: CAPACITY, ".into(), |it| {
+                        format!("Count: {}, ", it.max(1))
+                    }),
+                    None => String::new(),
+                };
+                let timeout = CREATION.enough(self.timing());
                 let fix = format!(
-                    "add CreationPolicy: {{ResourceSignal: {{Timeout: {}}}}}",
-                    CREATION.enough(self.timing())
+                    "add CreationPolicy: {{ResourceSignal: {{{count}Timeout: {timeout}}}}}"
                 );
-                self.add(body, Grade::Fault, text, Some(fix));
+                self.add(body, Rule::CREATION_POLICY.fault(text).fix(fix));
             }
         }
         Ok(())
@@ -174,12 +193,8 @@ impl WaitCheck<'_, '_> {
         let policy = body.get("UpdatePolicy").unwrap_or(body);
         if is_on(body.at(WILL_REPLACE))? {
             if body.at(RESOURCE_SIGNAL).is_some() {
-                self.add(
-                    policy,
-                    Grade::Pass,
-                    format!("an update replaces {name} whole, under its CreationPolicy"),
-                    None,
-                );
+                let text = format!("an update replaces {name} whole, under its CreationPolicy");
+                self.add(policy, Rule::UPDATE_POLICY.pass(text));
             }
             return Ok(());
         }
@@ -200,34 +215,28 @@ impl WaitCheck<'_, '_> {
                     "set WaitOnResourceSignals: true and PauseTime: {}",
                     PAUSE.enough(self.timing())
                 );
-                self.add(
-                    rolling.get("WaitOnResourceSignals").unwrap_or(rolling),
-                    grade,
-                    text,
-                    Some(fix),
-                );
+                let place = rolling.get("WaitOnResourceSignals").unwrap_or(rolling);
+                self.add(place, Rule::UPDATE_POLICY.finding(grade, text).fix(fix));
             }
-            (None, Some(refresh)) if self.completes_hook => self.add(
-                refresh,
-                Grade::Pass,
-                format!("an instance refresh of {name} waits for its launch hook"),
-                None,
-            ),
+            (None, Some(refresh)) if self.completes_hook => {
+                let text = format!("an instance refresh of {name} waits for its launch hook");
+                self.add(refresh, Rule::UPDATE_POLICY.pass(text));
+            }
             (None, Some(refresh)) => {
-                let fix = "gate it with a launch hook and --lifecycle-hook".into();
-                self.add(
-                    refresh,
-                    Grade::Warning,
-                    format!("an instance refresh of {name} waits for no stack signal"),
-                    Some(fix),
-                );
+                let text = format!("an instance refresh of {name} waits for no stack signal");
+                let how = if self.uses_cfn_ready {
+                    "and --lifecycle-hook"
+                } else {
+                    "that the instance completes"
+                };
+                let fix = format!("gate it with a launch hook {how}");
+                self.add(refresh, Rule::UPDATE_POLICY.warning(text).fix(fix));
             }
-            (None, None) => self.add(
-                policy,
-                Grade::Pass,
-                format!("{name} has no rolling update, so an update replaces no instance"),
-                None,
-            ),
+            (None, None) => {
+                let text =
+                    format!("{name} has no rolling update, so an update replaces no instance");
+                self.add(policy, Rule::UPDATE_POLICY.pass(text));
+            }
         }
         Ok(())
     }
@@ -249,17 +258,22 @@ impl WaitCheck<'_, '_> {
                 "{stated}, but it must be a time of at most {}",
                 timeout.write(timeout.longest)
             );
-            self.add(place, Grade::Fault, text, None);
+            self.add(place, Rule::TIMEOUT.fault(text));
             return Ok(());
         };
         match self
             .agent
             .map(|agent| (agent.plan.timing, agent.unknown(&DEADLINE_KEYS)))
         {
-            None => self.add(place, Grade::Pass, stated, None),
+            None if theirs < BOOT => {
+                let text = format!("{stated}, and hardly any instance boots in under a minute");
+                let fix = format!("raise it, as to {}", timeout.enough(None));
+                self.add(place, Rule::TIMEOUT.warning(text).fix(fix));
+            }
+            None => self.add(place, Rule::TIMEOUT.pass(stated)),
             Some((_, Some(unknown))) => {
                 self.findings
-                    .not_checked(SUBJECT, "cfn-ready's deadline", unknown)
+                    .not_checked(Rule::DEADLINE, "cfn-ready's deadline", unknown)
             }
             Some((timing, None)) => {
                 let follows_stack = !timeout.is_in_seconds
@@ -275,7 +289,7 @@ impl WaitCheck<'_, '_> {
                     }
                     Err(unknown) if follows_stack && is_too_short => {
                         let what = format!("{stated}; whether cfn-ready may read and follow it");
-                        self.findings.not_checked(SUBJECT, &what, unknown);
+                        self.findings.not_checked(Rule::DEADLINE, &what, unknown);
                         return Ok(());
                     }
                     _ => {}
@@ -301,34 +315,63 @@ impl WaitCheck<'_, '_> {
                 } else {
                     fix
                 };
-                self.findings
-                    .add(place.line, outlasts(SUBJECT, &stated, theirs, timing, fix));
+                self.findings.add(
+                    place.line,
+                    outlasts(Rule::DEADLINE, &stated, theirs, timing, fix),
+                );
             }
         }
         Ok(())
     }
 }
 
-/// Auto Scaling holds an instance for at most 100 heartbeat timeouts, or 48 hours.
-pub fn judge_hook(hook: &Hook, agent: &Agent, findings: &mut Findings) {
+/// Auto Scaling holds an instance for at most 100 heartbeat timeouts, or 48 hours. Returns that time,
+/// and its line.
+fn global_timeout(hook: &Hook, name: &str, findings: &mut Findings) -> Option<(Duration, usize)> {
     let heartbeat = hook.properties.get("HeartbeatTimeout");
+    let seconds = heartbeat
+        .map_or(Ok(3600), Item::number)
+        .inspect_err(|unknown| {
+            findings.not_checked(
+                Rule::HOOK,
+                &format!("the HeartbeatTimeout of {name}"),
+                unknown,
+            );
+        });
+    let longest = Duration::from_secs(seconds.ok()?.saturating_mul(100) as u64).min(48 * HOUR);
+    Some((longest, heartbeat.unwrap_or(hook.properties).line))
+}
+
+pub fn judge_launch_hook(hook: &Hook, name: &str, agent: &Agent, findings: &mut Findings) {
+    if hook.is_separate {
+        let text = format!(
+            "the hook {name} is a resource of its own, so the group's first instances start before it exists"
+        );
+        let fix = "move it into the group's LifecycleHookSpecificationList";
+        findings.add(hook.properties.line, Rule::HOOK.warning(text).fix(fix));
+    }
     match (
-        heartbeat.map_or(Ok(3600), Item::number).as_ref(),
+        global_timeout(hook, name, findings),
         agent.unknown(&DEADLINE_KEYS),
     ) {
-        (Err(unknown), _) => findings.not_checked(
-            "hook",
-            &format!("the HeartbeatTimeout of {}", hook.name),
-            unknown,
-        ),
-        (_, Some(unknown)) => findings.not_checked("hook", "cfn-ready's deadline", unknown),
-        (Ok(seconds), None) => {
-            let longest = Duration::from_secs(seconds.saturating_mul(100) as u64).min(48 * HOUR);
-            findings.add(
-                heartbeat.unwrap_or(hook.properties).line,
-                hook_outlasts(&hook.name, longest, agent.plan.timing),
-            );
+        (None, _) => {}
+        (_, Some(unknown)) => findings.not_checked(Rule::HOOK, "cfn-ready's deadline", unknown),
+        (Some((longest, line)), None) => {
+            findings.add(line, hook_outlasts(name, longest, agent.plan.timing))
         }
+    }
+}
+
+pub fn judge_terminate_hook(hook: &Hook, name: &str, drain: Duration, findings: &mut Findings) {
+    if let Some((longest, line)) =
+        global_timeout(hook, name, findings).filter(|(longest, _)| *longest < drain)
+    {
+        let [longest, drain] = [longest, drain].map(format_duration);
+        let text = format!(
+            "the hook {name} holds an instance for at most {longest}, and the drain may take {drain}"
+        );
+        let fix = "raise its HeartbeatTimeout, of which that is 100 times, or lower drain-timeout";
+        findings.add(line, Rule::HOOK.warning(text).fix(fix));
     }
 }
 
@@ -339,7 +382,7 @@ pub(crate) fn hook_outlasts(name: &str, longest: Duration, timing: Timing) -> Di
         format_duration(longest)
     );
     let fix = "raise its HeartbeatTimeout, of which it is 100 times, or lower --timeout".into();
-    outlasts("hook", &stated, longest, timing, fix)
+    outlasts(Rule::HOOK, &stated, longest, timing, fix)
 }
 
 /// For a timeout from which `run` takes its deadline.
@@ -348,25 +391,19 @@ fn followed(stated: &str, theirs: Duration, timing: Timing, has_hook: bool) -> D
         let most = format_duration(MIN_HOOK_WAIT);
         let text =
             format!("{stated}, and cfn-ready waits for up to {most}, which any launch hook allows");
-        return Diagnosis::new(SUBJECT, Grade::Pass, text);
+        return Rule::DEADLINE.finding(Grade::Pass, text);
     }
     if theirs < DEADLINE_MARGIN + timing.stable_for + BOOT {
         let text = format!("{stated}, which leaves under a minute for the boot");
-        return Diagnosis::new(SUBJECT, Grade::Warning, text).fix("raise it");
+        return Rule::DEADLINE.finding(Grade::Warning, text).fix("raise it");
     }
     let margin = format_duration(DEADLINE_MARGIN);
     let text = format!("{stated}, and cfn-ready's deadline is {margin} before it ends");
-    Diagnosis::new(SUBJECT, Grade::Pass, text)
+    Rule::DEADLINE.finding(Grade::Pass, text)
 }
 
 /// Their clock starts at the launch, and ours only when the agent does.
-fn outlasts(
-    subject: &str,
-    stated: &str,
-    theirs: Duration,
-    timing: Timing,
-    fix: String,
-) -> Diagnosis {
+fn outlasts(rule: Rule, stated: &str, theirs: Duration, timing: Timing, fix: String) -> Diagnosis {
     let (ours, deadline) = (
         timing.timeout + timing.stable_for,
         format_duration(timing.timeout),
@@ -375,15 +412,14 @@ fn outlasts(
         let text = format!(
             "{stated}, which does not outlast cfn-ready's deadline of {deadline}: it would time out before it hears a reason"
         );
-        Diagnosis::new(subject, Grade::Fault, text).fix(fix)
+        rule.finding(Grade::Fault, text).fix(fix)
     } else if theirs < ours + BOOT {
         let text = format!(
             "{stated}, which leaves under a minute for the boot beside cfn-ready's deadline of {deadline}"
         );
-        Diagnosis::new(subject, Grade::Warning, text).fix(fix)
+        rule.finding(Grade::Warning, text).fix(fix)
     } else {
-        Diagnosis::new(
-            subject,
+        rule.finding(
             Grade::Pass,
             format!("{stated}, which outlasts cfn-ready's deadline of {deadline}"),
         )

@@ -2,15 +2,16 @@
 //!
 //! Each setting is judged by itself, so that one which is unknown hides no fault in another.
 
+use base::Grade;
 use base::text::count;
-use base::{Diagnosis, Grade};
-use template::item::{Item, Unknown, is_on};
+use template::item::{Item, is_on};
 use template::resources::Resource;
+use template::text::{Source, Unknown};
 
 use super::findings::Findings;
+use super::rules::Rule;
 use super::waits::{REFRESH, ROLLING, WILL_REPLACE};
 
-pub const SUBJECT: &str = "etcd";
 const CREATION_PERCENT: &str =
     "CreationPolicy/AutoScalingCreationPolicy/MinSuccessfulInstancesPercent";
 /// The smallest cluster that can spare a member.
@@ -30,13 +31,13 @@ pub fn risks(
     configured: Option<Result<usize, Unknown>>,
     findings: &mut Findings,
 ) -> Vec<Risk> {
-    let mut pace = UpdatePolicyCheck {
+    let mut check = UpdatePolicyCheck {
         group,
         findings,
         risks: Vec::new(),
     };
-    pace.judge(configured);
-    pace.risks
+    check.judge(configured);
+    check.risks
 }
 
 struct UpdatePolicyCheck<'a, 'f> {
@@ -56,9 +57,9 @@ struct Size {
 }
 
 impl UpdatePolicyCheck<'_, '_> {
-    fn add(&mut self, line: usize, grade: Grade, text: String, fix: &str) {
+    fn fault(&mut self, line: usize, text: String, fix: &str) {
         self.findings
-            .add(line, Diagnosis::new(SUBJECT, grade, text).fix(fix));
+            .add(line, Rule::ETCD_UPDATE.fault(text).fix(fix));
     }
 
     fn risk(&mut self, place: &Item, text: String, fix: &'static str) {
@@ -71,9 +72,12 @@ impl UpdatePolicyCheck<'_, '_> {
 
     /// The value, or else a finding that it is not checked.
     fn known<T>(&mut self, value: Result<T, Unknown>) -> Option<T> {
-        let what = format!("the pace at which {} is updated", self.group.name);
+        let what = format!("how fast {} is updated", self.group.name);
         value
-            .map_err(|unknown| self.findings.not_checked(SUBJECT, &what, &unknown))
+            .map_err(|unknown| {
+                self.findings
+                    .not_checked(Rule::ETCD_UPDATE, &what, &unknown)
+            })
             .ok()
     }
 
@@ -85,9 +89,8 @@ impl UpdatePolicyCheck<'_, '_> {
             let text = format!(
                 "the creation of {name} succeeds with {number}% of its members, so the next update may start without one to spare"
             );
-            self.add(
+            self.fault(
                 percent.line,
-                Grade::Fault,
                 text,
                 "set MinSuccessfulInstancesPercent to 100",
             );
@@ -99,12 +102,7 @@ impl UpdatePolicyCheck<'_, '_> {
             let text = format!(
                 "an update replaces {name} whole, and the old group takes etcd's data with it"
             );
-            self.add(
-                switch.line,
-                Grade::Fault,
-                text,
-                "use AutoScalingRollingUpdate",
-            );
+            self.fault(switch.line, text, "use AutoScalingRollingUpdate");
         } else if let Some(rolling) = body.at(ROLLING) {
             let size = self.size(configured);
             self.rolling_update(rolling, size);
@@ -118,10 +116,7 @@ impl UpdatePolicyCheck<'_, '_> {
     /// The smaller of the configured size and the group's capacity.
     fn size(&mut self, configured: Option<Result<usize, Unknown>>) -> Option<Size> {
         let (name, place) = (&self.group.name, self.group.capacity());
-        let absent = || Unknown {
-            line: self.group.body.line,
-            name: "a MinSize that is missing".into(),
-        };
+        let absent = || Source::other("a MinSize that is missing").at(self.group.body.line);
         let capacity = place.map_or_else(|| Err(absent()), Item::number);
         let configured = configured.unwrap_or_else(|| capacity.clone());
         let (configured, instances) = match (self.known(configured), self.known(capacity)) {
@@ -151,12 +146,9 @@ impl UpdatePolicyCheck<'_, '_> {
                 (Grade::Warning, "quorum is judged on the smaller number")
             };
             let line = place.unwrap_or(&self.group.body).line;
-            self.add(
-                line,
-                grade,
-                format!("{stated}; {outcome}"),
-                "make the two equal, unless the cluster spans several groups",
-            );
+            let finding = Rule::ETCD_SIZE.finding(grade, format!("{stated}; {outcome}"));
+            let fix = "make the two equal, unless the cluster spans several groups";
+            self.findings.add(line, finding.fix(fix));
         }
         let voters = if is_part {
             configured
@@ -207,7 +199,18 @@ impl UpdatePolicyCheck<'_, '_> {
                 .saturating_mul(most.saturating_sub(least))
                 .div_ceil(100);
             let fix = "narrow the range from MinHealthyPercentage to MaxHealthyPercentage";
+            let known = self.risks.len();
             self.batch(refresh, batch.max(1), size, fix);
+            // The instance stays, so `leave` gets no notice that it acts on.
+            if refresh
+                .get("Strategy")
+                .is_some_and(|it| it.as_str() == "ReplaceRootVolume")
+            {
+                for risk in self.risks.split_off(known) {
+                    let text = format!("{}; `leave` does not cover ReplaceRootVolume", risk.text);
+                    self.fault(risk.line, text, "use the Strategy Rolling");
+                }
+            }
         }
     }
 
@@ -229,7 +232,18 @@ impl UpdatePolicyCheck<'_, '_> {
             self.risk(place, format!("{stated}: it can cost quorum"), fix);
         } else if size.is_certain {
             self.findings
-                .add(place.line, Diagnosis::new(SUBJECT, Grade::Pass, stated));
+                .add(place.line, Rule::ETCD_UPDATE.pass(stated));
         }
     }
+}
+
+/// The setting with which an update starts a new instance before it terminates an old one, if it does.
+pub fn launches_first(group: &Resource) -> Option<&Item> {
+    if let Some(rolling) = group.body.at(ROLLING) {
+        let kept = rolling.get("MinInstancesInService")?;
+        return (kept.number().ok()? >= group.capacity()?.number().ok()?).then_some(kept);
+    }
+    let refresh = group.body.at(REFRESH)?;
+    let least = refresh.at("Preferences/MinHealthyPercentage");
+    (least.map_or(Ok(100), Item::number).ok()? >= 100).then_some(least.unwrap_or(refresh))
 }
