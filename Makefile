@@ -2,9 +2,9 @@
 PREFIX ?= /usr/local
 CARGO_TARGET_DIR ?= target
 MACHINES ?= x86_64 aarch64
-SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src crates -type f -not -path 'crates/testbed/*') $(wildcard units/*)
+SOURCES := Cargo.toml Cargo.lock .cargo/config.toml $(shell find src crates -type f -not -path 'crates/testbed/*' -not -path 'crates/fuzz/*') $(wildcard units/*)
 
-.PHONY: static test test-all simulate mutants lint demo rehearse bench installable install uninstall dist check-packaging check-dist
+.PHONY: static test test-all simulate fuzz mutants lint demo rehearse bench installable install uninstall dist check-packaging check-dist
 
 static:
 	CARGO_TARGET_DIR=$(CARGO_TARGET_DIR) scripts/release/build-static $$(uname -m) dist/cfn-ready
@@ -13,13 +13,17 @@ test:
 	scripts/install test
 	scripts/run-suite
 
-# These three take long, and are not part of CI.
+# These four take long, and are not part of CI.
 test-all:
 	OLDER_RELEASES=true $(MAKE) test
 
 simulate:
 	CARGO_PROFILE_DEV_OPT_LEVEL=2 CFN_READY_HISTORIES=100000 cargo test --locked -p cfn-ready-etcd --lib lags_by_seconds
 	CARGO_PROFILE_DEV_OPT_LEVEL=2 CFN_READY_HISTORIES=1000000 cargo test --locked -p cfn-ready --lib simulation
+
+fuzz:
+	command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
+	scripts/fuzz
 
 mutants:
 	command -v cargo-mutants >/dev/null || cargo install --locked cargo-mutants

@@ -143,7 +143,10 @@ fn looks_like_template(bytes: &[u8]) -> bool {
             || line.contains("\"Resources\" :")
     };
     let is_other_kind = host::yaml::parse(&text).is_ok_and(|root| {
-        root.get("Resources").is_none() && root.get("AWSTemplateFormatVersion").is_none()
+        let is_foreign = root
+            .get("Resources")
+            .is_none_or(|it| !it.items().is_empty());
+        is_foreign && root.get("AWSTemplateFormatVersion").is_none()
     });
     !is_other_kind
         && (text.contains("AWSTemplateFormatVersion")

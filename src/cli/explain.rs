@@ -7,8 +7,9 @@ pub(super) const NAME: &str = "explain";
 
 const AFTER_FLAGS: &str = "\
 It finds the last failure in the stack's events, and prints the reason that each
-instance gave. It only reads. It needs cloudformation:DescribeStackEvents, and
-names any other permission that would tell it more.
+instance gave. For a running deploy, it says what each instance waits for. It
+only reads. It needs cloudformation:DescribeStackEvents, and names any other
+permission that would tell it more.
 
 Exit codes:
   0  it found a cause, or nothing failed
@@ -17,7 +18,7 @@ Exit codes:
 
 Examples:
   # Find out why the stack rolled back.
-  cfn-ready explain --stack prod --region eu-west-1";
+  cfn-ready explain prod --region eu-west-1";
 
 pub struct ExplainOptions {
     pub stack: String,
@@ -40,9 +41,13 @@ pub(super) fn command() -> Command {
         .after_help(AFTER_FLAGS)
         .args_override_self(true)
         .args([
-            value("stack", "NAME|ARN")
-                .required(true)
-                .help("The stack; give the ARN if it has been deleted"),
+            Arg::new("name")
+                .value_name("STACK")
+                .value_parser(NonEmptyStringValueParser::new())
+                .required_unless_present("stack")
+                .conflicts_with("stack")
+                .help("The stack's name, or its ARN if it has been deleted"),
+            value("stack", "NAME|ARN").help("The same as STACK"),
             value("region", "REGION")
                 .help("The AWS region [from the ARN, $AWS_REGION or the profile]"),
             value("profile", "NAME").help("The AWS profile [$AWS_PROFILE]"),
@@ -67,7 +72,7 @@ pub(super) fn options(matches: &ArgMatches) -> ExplainOptions {
             .map(|value| value.trim().to_owned())
     };
     ExplainOptions {
-        stack: given("stack").unwrap_or_default(),
+        stack: given("name").or(given("stack")).unwrap_or_default(),
         region: given("region"),
         profile: given("profile"),
         failure_tag: given("failure-tag"),

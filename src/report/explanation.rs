@@ -29,9 +29,23 @@ pub(crate) fn explanation_as_json(explanation: &Explanation) -> String {
 pub(crate) fn explanation_as_text(explanation: &Explanation, style: Style) -> String {
     let mut page = Page::new(style);
     page.flow(0, Tone::Plain, &headline(explanation));
+    let only_cleanup_failed =
+        (explanation.operation.as_ref()).is_some_and(|it| it.only_cleanup_failed);
     for failure in &explanation.failures {
         page.end();
-        write_failure(&mut page, failure);
+        write_resource(
+            &mut page,
+            if only_cleanup_failed {
+                Role::Left
+            } else {
+                Role::Failed
+            },
+            failure,
+        );
+    }
+    for resource in &explanation.waiting {
+        page.end();
+        write_resource(&mut page, Role::Waiting, resource);
     }
     if !explanation.gaps.is_empty() {
         page.end();
@@ -69,12 +83,14 @@ fn headline(explanation: &Explanation) -> String {
             };
             let outcome = if is_running && operation.is_latest {
                 "still runs, and has had a failure"
+            } else if operation.only_cleanup_failed {
+                "succeeded, but could not delete all that it replaced"
             } else {
                 "failed"
             };
             format!("{stack}: {which} {kind}, begun at {started}, {outcome}")
         }
-        None if explanation.gaps.is_empty() && is_running => {
+        None if explanation.conclusion() == Conclusion::NothingFailed && is_running => {
             format!("{stack}: its events show no failure so far")
         }
         None if explanation.gaps.is_empty() => format!("{stack}: nothing failed"),
@@ -82,7 +98,16 @@ fn headline(explanation: &Explanation) -> String {
     }
 }
 
-fn write_failure(page: &mut Page, failure: &ResourceFailure) {
+/// Why a resource is in the report.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Failed,
+    /// A clean-up could not delete it.
+    Left,
+    Waiting,
+}
+
+fn write_resource(page: &mut Page, role: Role, failure: &ResourceFailure) {
     let ResourceFailure {
         stack,
         resource,
@@ -95,18 +120,23 @@ fn write_failure(page: &mut Page, failure: &ResourceFailure) {
     } else {
         ""
     };
-    page.put(0, Tone::Bad, "failed").flow(
-        INDENT,
-        Tone::Plain,
-        &format!("{stack}/{resource} ({resource_type}) at {time}{when}"),
-    );
-    page.flow(INDENT, Tone::Plain, &failure.reason);
+    let (tone, label, id) = match role {
+        Role::Failed => (Tone::Bad, "failed", String::new()),
+        Role::Left => (Tone::Caution, "left", format!(" {}", failure.physical_id)),
+        Role::Waiting => (Tone::Caution, "waiting", String::new()),
+    };
+    let headline = format!("{stack}/{resource} ({resource_type}{id}) at {time}{when}");
+    page.put(0, tone, label)
+        .flow(INDENT, Tone::Plain, &headline);
+    if !failure.reason.is_empty() {
+        page.flow(INDENT, Tone::Plain, &failure.reason);
+    }
     for error in &failure.launch_errors {
         page.put(0, Tone::Bad, "launch")
             .flow(INDENT, Tone::Plain, error);
     }
     for instance in &failure.instances {
-        write_instance(page, instance);
+        write_instance(page, tone, role, instance);
     }
     if failure.instances_omitted > 0 {
         let more = count(failure.instances_omitted, "more instance");
@@ -114,11 +144,12 @@ fn write_failure(page: &mut Page, failure: &ResourceFailure) {
     }
 }
 
-fn write_instance(page: &mut Page, instance: &FailedInstance) {
-    let sent = if instance.sent_failure {
-        "FAILURE"
-    } else {
-        "nothing"
+fn write_instance(page: &mut Page, tone: Tone, role: Role, instance: &FailedInstance) {
+    let sent = match instance.launch_error {
+        _ if instance.sent_failure => "sent FAILURE",
+        Some(_) => "failed to launch",
+        None if role == Role::Waiting => "has not signalled yet",
+        None => "sent nothing",
     };
     let source = match instance.cause.as_ref().map(|cause| cause.source) {
         Some(CauseSource::Console) => "cfn-ready wrote to its console:",
@@ -126,12 +157,13 @@ fn write_instance(page: &mut Page, instance: &FailedInstance) {
         Some(CauseSource::Handle) => "its signal says:",
         Some(CauseSource::CloudInit) => "cloud-init wrote to its console:",
         Some(CauseSource::ScalingActivity) => "Auto Scaling says:",
+        None if role == Role::Waiting => "its console says nothing so far",
         None => "no reason was found",
     };
-    page.put(0, Tone::Bad, "instance").flow(
+    page.put(0, tone, "instance").flow(
         INDENT,
         Tone::Plain,
-        &format!("{} sent {sent}; {source}", instance.id),
+        &format!("{} {sent}; {source}", instance.id),
     );
     if let Some(cause) = &instance.cause {
         page.flow(INDENT + 2, Tone::Plain, &cause.reason);

@@ -155,13 +155,17 @@ impl Api {
     pub async fn get_console_output(&self, instance: &str) -> Result<String, AwsError> {
         const ACTION: &str = "GetConsoleOutput";
         let latest = [("InstanceId", instance), ("Latest", "true")];
-        let reply: ConsoleOutput = match self.call(Service::EC2, ACTION, &latest).await {
-            // Only Nitro instances serve the latest output.
-            Err(error) if error.kind() == Some(ErrorKind::Unsupported) => {
+        let reply = match self
+            .call::<ConsoleOutput>(Service::EC2, ACTION, &latest)
+            .await
+        {
+            Ok(reply) if !reply.output.trim().is_empty() => reply,
+            Err(error) if error.kind() != Some(ErrorKind::Unsupported) => return Err(error),
+            // Only Nitro instances serve the latest output, and one that has stopped may have only the posted one.
+            _ => {
                 self.call(Service::EC2, ACTION, &[("InstanceId", instance)])
                     .await?
             }
-            reply => reply?,
         };
         let packed: String = reply.output.split_whitespace().collect();
         let bytes = base64::decode(packed).map_err(|_| AwsError::Foreign {

@@ -11,6 +11,8 @@ pub struct Explanation {
     pub operation: Option<FailedOperation>,
     /// The failures that are not mere consequences of another, oldest first.
     pub failures: Vec<ResourceFailure>,
+    /// The resources that a running deploy is working on, each with the instances that have not signalled.
+    pub waiting: Vec<ResourceFailure>,
     /// The sources that could not be read.
     pub gaps: Vec<Gap>,
 }
@@ -27,7 +29,7 @@ impl Explanation {
     pub fn conclusion(&self) -> Conclusion {
         if self.failures.iter().any(ResourceFailure::has_cause) {
             Conclusion::Explained
-        } else if self.operation.is_none() && self.gaps.is_empty() {
+        } else if self.operation.is_none() && (self.gaps.is_empty() || !self.waiting.is_empty()) {
             Conclusion::NothingFailed
         } else {
             Conclusion::Unknown
@@ -42,6 +44,8 @@ pub struct FailedOperation {
     pub started: String,
     /// False if the stack has had another operation since.
     pub is_latest: bool,
+    /// Whether it is a good update that could not delete a resource afterwards.
+    pub only_cleanup_failed: bool,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -51,6 +55,7 @@ pub struct ResourceFailure {
     pub resource: String,
     #[serde(rename = "type")]
     pub resource_type: String,
+    pub physical_id: String,
     pub time: String,
     /// CloudFormation's own words.
     pub reason: String,
@@ -81,6 +86,8 @@ impl ResourceFailure {
 pub struct FailedInstance {
     pub id: String,
     pub sent_failure: bool,
+    /// Why Auto Scaling has given up its launch, if it has.
+    pub launch_error: Option<String>,
     pub cause: Option<Cause>,
 }
 

@@ -50,6 +50,11 @@ impl Resource {
         self.is(GROUP) || self.is(INSTANCE)
     }
 
+    /// Whether it is a launch template or a launch configuration.
+    pub fn is_launcher(&self) -> bool {
+        LAUNCHERS.iter().any(|kind| self.is(kind))
+    }
+
     /// Where the CDK has made it, the path of its construct.
     pub fn construct_path(&self) -> Option<&str> {
         self.body.get("Metadata")?.get("aws:cdk:path")?.known().ok()
@@ -199,8 +204,7 @@ impl Resources {
 
     /// The launch template or launch configuration that a value is a `Ref` to, or an attribute of.
     fn launcher_named_by(&self, item: &Item) -> Option<&Resource> {
-        self.referred_to(item)
-            .filter(|found| LAUNCHERS.iter().any(|kind| found.is(kind)))
+        self.referred_to(item).filter(|found| found.is_launcher())
     }
 
     /// The launch template or launch configuration of an instance or a group, if it is here.

@@ -15,6 +15,7 @@ mod emulator;
 mod etcd;
 pub mod fleet;
 mod kubernetes;
+pub mod large_templates;
 mod load_balancer;
 mod network;
 mod openssl;

@@ -5,8 +5,15 @@
 
 use base::duration;
 use base::explanation::{Cause, CauseSource};
+use base::mask_url_secrets;
 use base::text::truncate;
 
+const NO_CHECK: &str = "no check is configured";
+/// How cfn-init ends, on its own output and in its log, which the CDK copies to the output.
+const CFN_INIT_ERRORS: [&str; 2] = [
+    "Error occurred during build: ",
+    "[ERROR] Error encountered during build of ",
+];
 const MAX_DETAILS: usize = 20;
 /// How much of a script's output is shown before cloud-init's error.
 const LINES_BEFORE_ERROR: usize = 5;
@@ -91,20 +98,23 @@ impl ConsoleLog {
                 duration::parse(elapsed).is_ok() && after_duration(rest, "", ": ").is_some();
             (is_progress || after_duration(text, "stopped after ", ", ").is_some()).then_some(text)
         });
-        let reason = match progress {
-            Some((_, text)) => format!("no verdict yet: {text}"),
-            None => self.awaited_checks().or_else(|| self.last_error())?,
-        };
-        Some(Cause::new(CauseSource::Console, &reason))
+        let reason = progress.map(|(_, text)| format!("no verdict yet: {text}"));
+        match reason.or_else(|| self.awaited_checks()) {
+            Some(reason) => Some(Cause::new(CauseSource::Console, &reason)),
+            None => self.startup_error(),
+        }
     }
 
-    /// cloud-init's last error, with the output that came before it.
+    /// cfn-init's error, or else cloud-init's last one, with the output that came before it.
     pub fn cloud_init_error(&self) -> Option<Cause> {
         let lines = self
             .0
             .iter()
             .filter(|line| line.source == LogSource::CloudInit);
         let lines: Vec<&str> = lines.map(|line| line.text.as_str()).collect();
+        if let Some(cause) = cfn_init_error(&lines) {
+            return Some(cause);
+        }
         let last = lines.iter().rposition(|text| is_error(text))?;
         // A module's own words say more than the summaries that follow them.
         let errors = lines
@@ -182,15 +192,18 @@ impl ConsoleLog {
     }
 
     /// An error that ended cfn-ready before it began to wait, such as one in its configuration.
-    fn last_error(&self) -> Option<String> {
-        let mut lines = self
-            .0
-            .iter()
-            .rev()
-            .filter(|line| line.source == LogSource::Agent);
-        lines
-            .find_map(|line| line.text.strip_prefix("error: "))
-            .map(String::from)
+    pub fn startup_error(&self) -> Option<Cause> {
+        let error = self.0.iter().rev().find_map(|line| {
+            let text = (line.text.strip_prefix("error: ")).or(line.text.strip_prefix("Error: "));
+            // In a script's output, other programs' errors start in the same way.
+            text.filter(|text| line.source == LogSource::Agent || text.contains("cfn-ready"))
+                .or_else(|| {
+                    line.text
+                        .find(NO_CHECK)
+                        .and_then(|start| line.text.get(start..))
+                })
+        });
+        error.map(|error| Cause::new(CauseSource::Console, error))
     }
 }
 
@@ -205,6 +218,25 @@ impl Line {
     }
 }
 
+/// The details are the lines of its log about the command that has failed.
+fn cfn_init_error(lines: &[&str]) -> Option<Cause> {
+    let is_error = |text: &&&str| CFN_INIT_ERRORS.iter().any(|words| text.contains(words));
+    let error = lines.iter().rfind(is_error)?;
+    let from_command = lines
+        .iter()
+        .skip_while(|text| !text.contains("[ERROR] Command "));
+    let details = from_command
+        .take_while(|text| !is_error(text))
+        .take(MAX_DETAILS);
+    let reason = error
+        .split_once("[ERROR] ")
+        .map_or(*error, |(_, words)| words);
+    Some(Cause {
+        details: details.map(|text| text.to_string()).collect(),
+        ..Cause::new(CauseSource::CloudInit, &format!("cfn-init: {reason}"))
+    })
+}
+
 /// The first tag counts, since cfn-ready's report quotes cloud-init's lines.
 fn line(raw: &str) -> Option<Line> {
     let (head, text) = raw.split_once("]: ")?;
@@ -214,7 +246,7 @@ fn line(raw: &str) -> Option<Line> {
         _ if program.ends_with("cloud-init") => LogSource::CloudInit,
         _ => return None,
     };
-    let text = truncate(text.trim_end(), MAX_LINE_LENGTH);
+    let text = truncate(&mask_url_secrets(text.trim_end()), MAX_LINE_LENGTH);
     (!text.is_empty()).then_some(Line { source, text })
 }
 

@@ -1,10 +1,13 @@
 //! What a stack's events say: which operation failed, which failures caused the rest, and who
 //! signalled. CloudFormation's wording is read here and nowhere else. Pure.
 
+use std::collections::BTreeMap;
+
 use aws::cloudformation::StackEvent;
 use aws::history::Timestamp;
 
 pub const STACK: &str = "AWS::CloudFormation::Stack";
+pub const GROUP: &str = "AWS::AutoScaling::AutoScalingGroup";
 
 /// Whether the event is about the stack itself, and not about a stack nested in it.
 pub fn is_own(event: &StackEvent) -> bool {
@@ -15,9 +18,38 @@ pub fn is_own(event: &StackEvent) -> bool {
 
 fn starts_operation(event: &StackEvent) -> bool {
     let kind = event.resource_status.strip_suffix("_IN_PROGRESS");
+    let is_start = matches!(kind, Some("CREATE" | "UPDATE" | "DELETE" | "IMPORT"));
+    is_refused_delete(event) || (is_own(event) && event.detailed_status.is_none() && is_start)
+}
+
+/// A stack whose export is in use goes back to the status that it had. That one event is the whole delete.
+fn is_refused_delete(event: &StackEvent) -> bool {
     is_own(event)
-        && event.detailed_status.is_none()
-        && matches!(kind, Some("CREATE" | "UPDATE" | "DELETE" | "IMPORT"))
+        && event.resource_status.ends_with("_COMPLETE")
+        && event.resource_status_reason.contains(" in use by ")
+}
+
+/// After this, an update has succeeded, and only deletes what it has replaced.
+fn starts_cleanup(event: &StackEvent) -> bool {
+    is_own(event) && event.resource_status == "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"
+}
+
+/// The positions of the last events of the resources that the clean-up of a good update could not
+/// delete. `events` are oldest first.
+fn left_behind(events: &[&StackEvent]) -> Vec<usize> {
+    let mut last = BTreeMap::new();
+    for (index, event) in events
+        .iter()
+        .enumerate()
+        .skip_while(|(_, event)| !starts_cleanup(event))
+    {
+        last.insert(
+            &event.logical_resource_id,
+            (index, is_failure(event) && !is_own(event)),
+        );
+    }
+    let failed = last.into_values().filter(|(_, has_failed)| *has_failed);
+    failed.map(|(index, _)| index).collect()
 }
 
 fn is_failure(event: &StackEvent) -> bool {
@@ -107,7 +139,7 @@ pub fn last_failed(events: &[StackEvent], before: Option<Timestamp>) -> EventSea
     search
 }
 
-/// A resource that cannot be deleted in the clean-up does not fail an update.
+/// `events` are newest first.
 fn has_failed(events: &[StackEvent]) -> bool {
     let is_success =
         |event: &StackEvent| is_own(event) && event.resource_status.contains("_COMPLETE");
@@ -116,7 +148,33 @@ fn has_failed(events: &[StackEvent]) -> bool {
         is_failure(event)
             || (is_bad_signal(event) && open.contains(&event.logical_resource_id.as_str()))
     };
-    events.iter().any(is_rollback) || (events.iter().any(is_bad) && !events.iter().any(is_success))
+    events
+        .iter()
+        .any(|event| is_rollback(event) || is_refused_delete(event))
+        || (events.iter().any(is_bad) && !events.iter().any(is_success))
+        || !left_behind(&events.iter().rev().collect::<Vec<_>>()).is_empty()
+}
+
+/// The latest operation, if it is still creating or updating resources. `events` are newest first.
+pub fn running(events: &[StackEvent]) -> Option<Operation> {
+    let latest = events.split_inclusive(starts_operation).next()?;
+    let status = &latest.iter().find(|event| is_own(event))?.resource_status;
+    let is_running = [
+        "CREATE_IN_PROGRESS",
+        "UPDATE_IN_PROGRESS",
+        "UPDATE_ROLLBACK_IN_PROGRESS",
+    ]
+    .contains(&status.as_str());
+    (is_running && latest.last().is_some_and(starts_operation)).then(|| Operation {
+        events: latest.iter().rev().cloned().collect(),
+        is_latest: true,
+    })
+}
+
+/// Whether a group's failure only says that its instances did not come up, and not why.
+pub fn points_to_launches(event: &StackEvent) -> bool {
+    let reason = event.resource_status_reason.to_lowercase();
+    event.resource_type == GROUP && (reason.contains("stabilize") || reason.contains("refresh"))
 }
 
 /// A failure that is no consequence of another.
@@ -131,6 +189,9 @@ impl Operation {
     /// `create`, `update`, `delete` or `import`, and when it began.
     pub fn start(&self) -> (String, Timestamp) {
         let start = self.events.first().cloned().unwrap_or_default();
+        if is_refused_delete(&start) {
+            return ("delete".into(), start.timestamp);
+        }
         (
             start
                 .resource_status
@@ -140,8 +201,42 @@ impl Operation {
         )
     }
 
+    /// Whether it is a good update, of which only the clean-up has failed.
+    pub fn has_succeeded(&self) -> bool {
+        self.events.iter().any(starts_cleanup)
+    }
+
+    /// The last event of each resource that a running operation is creating or updating.
+    pub fn in_progress(&self) -> Vec<RootFailure<'_>> {
+        let turn = self.events.iter().position(is_rollback);
+        let (_, earlier) = self.events.split_at(turn.unwrap_or(0));
+        let last = |name| {
+            earlier
+                .iter()
+                .rfind(|event| event.logical_resource_id == name && !is_own(event))
+        };
+        (unfinished(earlier).into_iter().filter_map(last))
+            .filter(|event| {
+                ["CREATE_IN_PROGRESS", "UPDATE_IN_PROGRESS"]
+                    .contains(&event.resource_status.as_str())
+            })
+            .map(|event| RootFailure {
+                event,
+                earlier,
+                during_rollback: turn.is_some(),
+            })
+            .collect()
+    }
+
     /// What failed on the way forward, and then what made the rollback fail, if it did.
     pub fn root_failures(&self) -> Vec<RootFailure<'_>> {
+        if self.events.first().is_some_and(is_refused_delete) {
+            return self.root_at(0).into_iter().collect();
+        }
+        if self.has_succeeded() {
+            let left = left_behind(&self.events.iter().collect::<Vec<_>>()).into_iter();
+            return left.filter_map(|index| self.root_at(index)).collect();
+        }
         let turn = self.events.iter().position(is_rollback);
         let (forward, back) = self.events.split_at(turn.unwrap_or(self.events.len()));
         let mut failures = roots_among(forward, false);

@@ -1,14 +1,16 @@
 //! Follows each failure down: into nested stacks, to the instances, and to what they logged.
 
 use aws::Api;
+use aws::cloudformation::StackEvent;
+use aws::history::Timestamp;
 use base::explanation::{
     Cause, CauseSource, Explanation, FailedInstance, FailedOperation, ResourceFailure,
 };
 
 use super::console::{ConsoleLog, is_failure_tag};
 use super::events::{
-    EventSearch, Operation, RootFailure, STACK, Signals, is_cancellation, is_consequence, is_own,
-    points_to_nested_stack,
+    GROUP, Operation, RootFailure, STACK, Signals, is_cancellation, is_consequence, is_own,
+    points_to_launches, points_to_nested_stack,
 };
 use super::sources::{CONSOLE, Sources};
 
@@ -18,31 +20,61 @@ const MAX_LAUNCH_ERRORS: usize = 5;
 /// How deep stacks may nest.
 const MAX_DEPTH: usize = 8;
 
-/// Says why the stack's last failed operation failed. `failure_tag` is the key that `run` was
+/// Says why the stack's last failed operation failed, and what a running one waits for. `failure_tag` is the key that `run` was
 /// given. Without it, a tag is recognised by its value.
 pub(crate) async fn explain(api: &Api, stack: &str, failure_tag: Option<&str>) -> Explanation {
     let mut investigation = Investigation {
         sources: Sources::new(api),
         failure_tag,
         failures: Vec::new(),
+        waiting: Vec::new(),
     };
-    let (status, search) = investigation.sources.search(stack, None).await;
-    let mut failed_operation = None;
-    if let EventSearch::Failed(operation) = search {
-        investigation.follow(&operation, 0, false).await;
+    let history = investigation.sources.search(stack, None).await;
+    if let Some(operation) = &history.failed {
+        investigation.follow(operation, 0, false).await;
+    }
+    if let Some(operation) = &history.running {
+        investigation.follow_running(operation, 0).await;
+    }
+    // A nested stack may have had a failure that its parent does not show yet.
+    let running = history
+        .running
+        .filter(|_| !investigation.failures.is_empty());
+    let operation = history.failed.or(running).map(|operation| {
         let (kind, started) = operation.start();
-        failed_operation = Some(FailedOperation {
+        FailedOperation {
             kind,
             started: started.to_string(),
             is_latest: operation.is_latest,
-        });
-    }
+            only_cleanup_failed: operation.has_succeeded(),
+        }
+    });
     Explanation {
         stack: stack.into(),
-        status,
-        operation: failed_operation,
+        status: history.status,
+        operation,
         failures: investigation.failures,
+        waiting: investigation.waiting,
         gaps: investigation.sources.gaps,
+    }
+}
+
+fn is_nested(event: &StackEvent) -> bool {
+    event.resource_type == STACK && !is_own(event) && event.physical_resource_id.starts_with("arn:")
+}
+
+/// What the event itself says.
+fn entry_for(root: &RootFailure<'_>) -> ResourceFailure {
+    let event = root.event;
+    ResourceFailure {
+        stack: event.stack_name.clone(),
+        resource: event.logical_resource_id.clone(),
+        resource_type: event.resource_type.clone(),
+        physical_id: event.physical_resource_id.clone(),
+        time: event.timestamp.to_string(),
+        reason: event.resource_status_reason.clone(),
+        during_rollback: root.during_rollback,
+        ..ResourceFailure::default()
     }
 }
 
@@ -50,6 +82,7 @@ struct Investigation<'a> {
     sources: Sources<'a>,
     failure_tag: Option<&'a str>,
     failures: Vec<ResourceFailure>,
+    waiting: Vec<ResourceFailure>,
 }
 
 impl Investigation<'_> {
@@ -61,15 +94,12 @@ impl Investigation<'_> {
                 continue;
             }
             let (event, known) = (root.event, self.failures.len());
-            let is_nested = event.resource_type == STACK
-                && !is_own(event)
-                && event.physical_resource_id.starts_with("arn:");
-            if is_nested && depth < MAX_DEPTH && points_to_nested_stack(event) {
+            if is_nested(event) && depth < MAX_DEPTH && points_to_nested_stack(event) {
                 let search = self
                     .sources
                     .search(&event.physical_resource_id, Some(event.timestamp));
                 // A failure from before the parent's operation began belongs to an earlier deploy.
-                if let (_, EventSearch::Failed(nested)) = search.await
+                if let Some(nested) = search.await.failed
                     && nested.start().1 >= operation.start().1
                 {
                     Box::pin(self.follow(&nested, depth + 1, root.during_rollback)).await;
@@ -82,20 +112,44 @@ impl Investigation<'_> {
         }
     }
 
+    /// Finds the instances that a running operation waits for, here and in nested stacks.
+    async fn follow_running(&mut self, operation: &Operation, depth: usize) {
+        for resource in operation.in_progress() {
+            if is_nested(resource.event) && depth < MAX_DEPTH {
+                let nested = self
+                    .sources
+                    .search(&resource.event.physical_resource_id, None)
+                    .await;
+                let is_of_this_deploy =
+                    |it: &Operation| it.is_latest && it.start().1 >= operation.start().1;
+                if let Some(failed) = nested.failed.filter(is_of_this_deploy) {
+                    self.follow(&failed, depth + 1, false).await;
+                }
+                if let Some(running) = nested.running {
+                    Box::pin(self.follow_running(&running, depth + 1)).await;
+                    continue;
+                }
+            }
+            let (mut entry, mut signals) = (entry_for(&resource), resource.signals());
+            // An instance that has sent FAILURE is not awaited any more.
+            signals
+                .succeeded
+                .extend(signals.failed.drain(..).map(|(id, _)| id));
+            signals.timed_out = true;
+            self.add_instances(&resource, None, &signals, &mut entry)
+                .await;
+            self.add_causes(&mut entry).await;
+            self.waiting.push(entry);
+        }
+    }
+
     async fn examine(&mut self, root: &RootFailure<'_>) -> ResourceFailure {
         let (event, signals) = (root.event, root.signals());
-        let mut failure = ResourceFailure {
-            stack: event.stack_name.clone(),
-            resource: event.logical_resource_id.clone(),
-            resource_type: event.resource_type.clone(),
-            time: event.timestamp.to_string(),
-            reason: event.resource_status_reason.clone(),
-            reason_is_cause: !(signals.explain_the_failure()
-                || is_consequence(event)
-                || points_to_nested_stack(event)),
-            during_rollback: root.during_rollback,
-            ..ResourceFailure::default()
-        };
+        let mut failure = entry_for(root);
+        failure.reason_is_cause = !(signals.explain_the_failure()
+            || is_consequence(event)
+            || points_to_launches(event)
+            || points_to_nested_stack(event));
         if is_cancellation(event) {
             failure.reason_is_cause = true;
             failure.reason += ": someone cancelled the update";
@@ -110,15 +164,24 @@ impl Investigation<'_> {
                 FailedInstance {
                     id: id.clone(),
                     sent_failure: true,
+                    launch_error: None,
                     cause: reason
                         .as_deref()
                         .map(|reason| Cause::new(CauseSource::Handle, reason)),
                 }
             }));
-        if signals.timed_out {
-            self.add_silent_instances(root, &signals, &mut failure)
+        // Behind a launch hook, and in an instance refresh, only the group's activities name the instances.
+        let has_launched =
+            event.resource_type == GROUP && !event.resource_status.starts_with("DELETE");
+        if signals.timed_out || (has_launched && signals.failed.is_empty()) {
+            self.add_instances(root, Some(event.timestamp), &signals, &mut failure)
                 .await;
         }
+        self.add_causes(&mut failure).await;
+        failure
+    }
+
+    async fn add_causes(&mut self, failure: &mut ResourceFailure) {
         failure.instances_omitted = failure.instances.len().saturating_sub(MAX_INSTANCES);
         failure.instances.truncate(MAX_INSTANCES);
         for instance in &mut failure.instances {
@@ -127,40 +190,41 @@ impl Investigation<'_> {
                 instance.cause = self.cause(instance).await;
             }
         }
-        failure
     }
 
-    async fn add_silent_instances(
+    /// Adds the instances whose launch has not succeeded, and after a timeout all that have not signalled.
+    async fn add_instances(
         &mut self,
         root: &RootFailure<'_>,
+        until: Option<Timestamp>,
         signals: &Signals,
         failure: &mut ResourceFailure,
     ) {
-        let mut add = |id: &str, cause| {
+        let mut add = |id: &str, error: Option<&str>| {
             let is_known = failure.instances.iter().any(|known| known.id == id);
             if !is_known && !signals.succeeded.iter().any(|sender| sender == id) {
                 failure.instances.push(FailedInstance {
                     id: id.into(),
                     sent_failure: false,
-                    cause,
+                    launch_error: error.map(String::from),
+                    cause: error.map(|error| Cause::new(CauseSource::ScalingActivity, error)),
                 });
             }
         };
+        let is_expected = signals.timed_out || points_to_launches(root.event);
         for (event, since) in root.awaited() {
             let id = &event.physical_resource_id;
             if event.resource_type == "AWS::EC2::Instance" {
                 add(id, None);
             }
-            if event.resource_type != "AWS::AutoScaling::AutoScalingGroup" {
+            if event.resource_type != GROUP {
                 continue;
             }
-            for launch in self.sources.launches(id, since, root.event.timestamp).await {
+            for launch in self.sources.launches(id, since, until, is_expected).await {
                 let errors = &mut failure.launch_errors;
                 match (launch.instance(), launch.failure()) {
-                    (Some(instance), error) => add(
-                        instance,
-                        error.map(|error| Cause::new(CauseSource::ScalingActivity, error)),
-                    ),
+                    (Some(_), _) if !signals.timed_out && launch.status_code == "Successful" => {}
+                    (Some(instance), error) => add(instance, error),
                     (None, Some(error))
                         if errors.len() < MAX_LAUNCH_ERRORS
                             && !errors.iter().any(|known| known == error) =>
@@ -203,7 +267,7 @@ impl Investigation<'_> {
         }
         let Some(log) = log else { return known };
         let found = if instance.sent_failure {
-            log.cloud_init_error()
+            log.startup_error().or_else(|| log.cloud_init_error())
         } else {
             log.final_cause().or_else(|| log.cloud_init_error())
         };

@@ -7,7 +7,7 @@ use aws::{Api, AwsError, ErrorKind};
 use base::explanation::Gap;
 use tokio::time::{Instant, timeout_at};
 
-use super::events::{EventSearch, is_own, last_failed};
+use super::events::{EventSearch, Operation, is_own, last_failed, running};
 use crate::diagnose::context::ask;
 
 const EVENTS: &str = "cloudformation:DescribeStackEvents";
@@ -20,6 +20,13 @@ const MAX_PAGES: usize = 20;
 /// Pages, console logs and sets of tags together.
 const MAX_READS: usize = 100;
 const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+/// What a stack's events show.
+pub struct StackHistory {
+    pub status: Option<String>,
+    pub failed: Option<Operation>,
+    pub running: Option<Operation>,
+}
 
 pub struct Sources<'a> {
     api: &'a Api,
@@ -48,12 +55,9 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// The stack's present status, and its last failed operation that had begun by `before`.
-    pub async fn search(
-        &mut self,
-        stack: &str,
-        before: Option<Timestamp>,
-    ) -> (Option<String>, EventSearch) {
+    /// Looks for the last failed operation that had begun by `before`. While the stack is being deployed,
+    /// only that deploy counts, unless `before` is given.
+    pub async fn search(&mut self, stack: &str, before: Option<Timestamp>) -> StackHistory {
         let api = self.api;
         let mut events = Vec::new();
         let mut search = EventSearch::Incomplete;
@@ -67,9 +71,9 @@ impl<'a> Sources<'a> {
             };
             events.extend(page.stack_events);
             search = last_failed(&events, before);
-            Ok(page
-                .next_token
-                .filter(|_| !matches!(search, EventSearch::Failed(_))))
+            let is_done = matches!(search, EventSearch::Failed(_))
+                || (before.is_none() && running(&events).is_some());
+            Ok(page.next_token.filter(|_| !is_done))
         })
         .await;
         let has_begun = events
@@ -84,16 +88,30 @@ impl<'a> Sources<'a> {
             );
             self.add_gap(EVENTS, reason);
         }
-        let own = events.into_iter().find(is_own);
-        (own.map(|event| event.resource_status), search)
+        let running = running(&events).filter(|_| before.is_none());
+        StackHistory {
+            failed: match search {
+                EventSearch::Failed(operation) if operation.is_latest || running.is_none() => {
+                    Some(operation)
+                }
+                _ => None,
+            },
+            status: events
+                .into_iter()
+                .find(is_own)
+                .map(|event| event.resource_status),
+            running,
+        }
     }
 
-    /// The group's launches that began between two times, oldest first.
+    /// The group's launches that began between two times, oldest first. With `is_expected`, it is a gap
+    /// if there is none.
     pub async fn launches(
         &mut self,
         group: &str,
         from: Timestamp,
-        until: Timestamp,
+        until: Option<Timestamp>,
+        is_expected: bool,
     ) -> Vec<Activity> {
         let api = self.api;
         let mut launches = Vec::new();
@@ -109,13 +127,14 @@ impl<'a> Sources<'a> {
                 .last()
                 .is_some_and(|oldest| oldest.start_time < from);
             let is_wanted = |activity: &Activity| {
-                activity.is_launch() && (from..=until).contains(&activity.start_time)
+                let time = activity.start_time;
+                activity.is_launch() && time >= from && until.is_none_or(|until| time <= until)
             };
             launches.splice(..0, page.activities.into_iter().filter(is_wanted).rev());
             Ok(page.next_token.filter(|_| !is_far_enough))
         })
         .await;
-        if is_readable && launches.is_empty() {
+        if let Some(until) = until.filter(|_| is_expected && is_readable && launches.is_empty()) {
             let reason = format!(
                 "{group} shows no launch between {from} and {until}; Auto Scaling keeps activities for six weeks"
             );

@@ -167,8 +167,12 @@ fn not_sent(step: &Step, path: &BootPath, signals: &BootSignals) -> Diagnosis {
             ),
             false,
         ),
+        Some(_) if step.is_cfn_init() => ("if cfn-init fails, -e ends the script".into(), true),
         Some(_) => (
-            format!("if {} fails, -e ends the script", step.program),
+            format!(
+                "if a step such as this {} fails, -e ends the script",
+                step.program
+            ),
             true,
         ),
         None => (

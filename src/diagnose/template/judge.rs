@@ -247,8 +247,13 @@ fn judge_boot(
             || targets::receiver(target, resource, resources).is_some_and(waits::waits)
     };
     if let Some(Unknown { line, source }) = &boot.unread {
+        let link = if source.name().is_some() {
+            "it depends on"
+        } else {
+            "of"
+        };
         let text = format!(
-            "the user data of {} cannot be followed, because of {source}",
+            "the user data of {} cannot be followed, because {link} {source}",
             resource.name
         );
         findings.add_with_cause(*line, Rule::USER_DATA.not_checked(text), source);

@@ -69,6 +69,20 @@ impl<'a> Receivers<'a> {
     }
 
     pub fn judge(&self, resource: &Resource, findings: &mut Findings) {
+        if let Some(policy) = resource
+            .body
+            .get("CreationPolicy")
+            .filter(|_| resource.is_launcher())
+        {
+            let text = format!(
+                "{} has a CreationPolicy, but only an instance, a group or a wait condition can wait for a signal",
+                resource.name
+            );
+            let finding = Rule::CREATION_POLICY
+                .warning(text)
+                .fix("move it to the group");
+            return findings.add(policy.line, finding);
+        }
         let incoming = (self.incoming.get(resource.name.as_str())).map_or(&[][..], Vec::as_slice);
         let own = (self.owners.iter()).find(|owner| std::ptr::eq(owner.resource, resource));
         let mut own_targets = own

@@ -195,3 +195,62 @@ fn it_knows_the_warnings_of_cloud_init_and_prefers_them_to_their_summaries() {
         assert_eq!(cause_of_silence(&console)["reason"], messages[0]);
     }
 }
+
+#[test]
+fn a_failure_of_cfn_init_is_found_although_the_script_ends_well() {
+    let output = "Error occurred during build: Command 000 failed
+2026-01-01 00:00:09,100 [ERROR] Command 000 (./setup.sh) failed
+2026-01-01 00:00:09,101 [DEBUG] Command 000 output: no space left
+2026-01-01 00:00:09,102 [ERROR] Error encountered during build of config: Command 000 failed
+Traceback (most recent call last):
+Cloud-init v. 22.2.2 finished";
+    explain(&rejected_with(on_console("cloud-init", output)), "")
+        .exits(0)
+        .says("cfn-init: Error encountered during build of config: Command 000 failed")
+        .says("no space left");
+}
+
+#[test]
+fn the_real_message_for_a_missing_check_is_found_in_the_journal_and_in_a_scripts_output() {
+    let files = testbed::Scratch::new();
+    let line = format!(
+        "run --config /dev/null --stack a --resource b --state-dir {}",
+        files.path("state")
+    );
+    let message = testbed::Agent::new().run(&line).exits(2).stderr;
+    for (program, text) in [
+        ("cfn-ready", message.replace("error: ", "")),
+        ("cloud-init", message),
+    ] {
+        let cause = cause_of_silence(&on_console(program, &text));
+        assert!(
+            cause["reason"]
+                .as_str()
+                .unwrap()
+                .starts_with("no check is configured"),
+            "{cause}"
+        );
+    }
+}
+
+#[test]
+fn a_secret_in_a_url_on_the_console_is_masked_even_where_the_line_is_cut() {
+    let password = format!("https://app:{}@db/", "hunter2".repeat(400));
+    let output = format!(
+        "+ curl 'https://s3.example/a?X-Amz-Signature=hunter2'\n+ curl {password}\n+ curl 'https://a.example/?k=hunter2'\nutil.py[WARNING]: Failed running part-001"
+    );
+    let aws = rejected_with(on_console("cloud-init", &output));
+    for format in ["text", "json"] {
+        explain(&aws, &format!("--format {format}"))
+            .exits(0)
+            .says("s3.example")
+            .never_says("hunter2");
+    }
+}
+
+#[test]
+fn the_posted_output_is_read_where_the_latest_is_empty() {
+    let aws = rejected_with(CONSOLE);
+    aws.state().history.has_no_latest_output = true;
+    explain(&aws, "").exits(0).says(REASON);
+}

@@ -33,7 +33,7 @@ fn a_timeout_leads_through_the_scaling_activities_to_the_silent_instances() {
     let cause = json!({"source": "cloud-init", "reason": "Failed to run module scripts_user", "details": ["E: Unable to locate package ngnix"]});
     assert_eq!(
         report(&aws, 0)["failures"][0]["instances"],
-        json!([{"id": "i-mute", "sent_failure": false, "cause": cause}])
+        json!([{"id": "i-mute", "sent_failure": false, "launch_error": null, "cause": cause}])
     );
 }
 
@@ -169,6 +169,7 @@ fn it_tells_a_stack_that_never_failed_from_one_that_has_recovered() {
             .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
             .stack("prod", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "")
             .event("prod", GROUP, "DELETE_FAILED", "It is in use")
+            .event("prod", GROUP, "DELETE_COMPLETE", "")
             .stack("prod", "UPDATE_COMPLETE", "");
     };
     assert_eq!(report(&after(succeed), 0)["conclusion"], "nothing-failed");
@@ -268,4 +269,130 @@ fn a_cancelled_update_names_what_it_was_waiting_for() {
         .says("no leader")
         .never_says("i-done")
         .never_says("i-rollback");
+}
+
+#[test]
+fn a_delete_that_an_export_blocks_is_a_failure() {
+    const REFUSAL: &str = "Export prod-vpc cannot be deleted as it is in use by web";
+    for shows_start in [true, false] {
+        let aws = after(|history| {
+            history
+                .stack("prod", "CREATE_IN_PROGRESS", "User Initiated")
+                .stack("prod", "CREATE_COMPLETE", "");
+            if shows_start {
+                history.stack("prod", "DELETE_IN_PROGRESS", "User Initiated");
+            }
+            history.stack("prod", "CREATE_COMPLETE", REFUSAL);
+        });
+        explain(&aws, "").exits(0).says("its delete").says(REFUSAL);
+    }
+}
+
+#[test]
+fn a_resource_that_a_good_update_leaves_behind_is_named_once() {
+    let aws = after(|history| {
+        history
+            .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+            .stack("prod", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "");
+        for _ in 0..3 {
+            let old = ["Access", "AWS::EC2::SecurityGroup", "sg-old"];
+            history.event("prod", old, "DELETE_IN_PROGRESS", "").event(
+                "prod",
+                old,
+                "DELETE_FAILED",
+                "has a dependent object",
+            );
+        }
+        history.stack("prod", "UPDATE_COMPLETE", "");
+    });
+    explain(&aws, "")
+        .exits(0)
+        .says("succeeded, but could not delete")
+        .says("sg-old")
+        .says("has a dependent object");
+    assert_eq!(report(&aws, 0)["failures"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn the_failed_launches_of_any_failed_group_are_followed() {
+    let failing = |reason: &str, has_failed_launch: bool| {
+        after(|history| {
+            history
+                .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+                .event("prod", GROUP, "UPDATE_IN_PROGRESS", "");
+            launch(history, "i-good");
+            if has_failed_launch {
+                history.activity(
+                    "prod-nodes",
+                    "Launching a new EC2 instance: i-bad",
+                    "Lifecycle Action Completed with ABANDON Result",
+                );
+            }
+            history.consoles.insert("i-bad".into(), CONSOLE.into());
+            history.event("prod", GROUP, "UPDATE_FAILED", reason).stack(
+                "prod",
+                "UPDATE_ROLLBACK_COMPLETE",
+                "",
+            );
+        })
+    };
+    for reason in ["Group did not stabilize.", "Instance refresh failed."] {
+        explain(&failing(reason, true), "")
+            .exits(0)
+            .says("i-bad failed to launch")
+            .says(REASON)
+            .never_says("i-good");
+        explain(&failing(reason, false), "")
+            .exits(3)
+            .says("could not tell");
+    }
+    explain(&failing("Other words.", true), "")
+        .exits(0)
+        .says(REASON);
+    explain(&failing("The subnet does not exist.", false), "")
+        .exits(0)
+        .never_says("missing");
+}
+
+#[test]
+fn a_running_deploy_shows_what_each_awaited_instance_waits_for_even_in_a_nested_stack() {
+    let arn = stack_arn("child");
+    let aws = after(|history| {
+        rejected(history, "prod", "i-earlier");
+        history
+            .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+            .event(
+                "prod",
+                ["Child", STACK_TYPE, &arn],
+                "UPDATE_IN_PROGRESS",
+                "",
+            )
+            .stack("child", "UPDATE_IN_PROGRESS", "User Initiated")
+            .event("child", GROUP, "UPDATE_IN_PROGRESS", "");
+        for id in ["i-good", "i-slow", "i-new"] {
+            launch(history, id);
+        }
+        signal(history, "child", "SUCCESS", "i-good");
+        let console = on_console("cfn-ready", "2m of 15m: tcp:db:5432: connection refused");
+        history.consoles.extend([
+            ("i-slow".into(), console.into()),
+            ("i-new".into(), Vec::new()),
+        ]);
+    });
+    let ran = aws
+        .agent()
+        .run("explain prod")
+        .exits(0)
+        .says("no failure so far")
+        .says("child/Nodes");
+    ran.says("i-slow has not signalled yet")
+        .says("connection refused")
+        .says("i-new has not")
+        .never_says("i-good has")
+        .never_says("i-earlier");
+    signal(&mut aws.state().history, "child", "FAILURE", "i-slow");
+    let report = report(&aws, 3);
+    assert_eq!(report["failures"][0]["instances"][0]["id"], "i-slow");
+    assert_eq!(report["waiting"][0]["instances"][0]["id"], "i-new");
+    aws.agent().run("explain prod --stack other").exits(2);
 }

@@ -83,7 +83,7 @@ fn a_wrong_name_or_a_missing_region_is_named() {
         .run("explain --stack prod")
         .exits(2)
         .says("--region");
-    Agent::new().run("explain").exits(2).says("--stack");
+    Agent::new().run("explain").exits(2).says("<STACK>");
 }
 
 #[test]

@@ -83,7 +83,7 @@ fn what_cannot_be_evaluated_is_never_a_pass() {
         (
             "Type: String",
             "Type: 'AWS::SSM::Parameter::Value<String>'",
-            "computed from Stage",
+            "depends on Stage",
         ),
         (
             "Default: prod",
@@ -103,7 +103,7 @@ fn what_cannot_be_evaluated_is_never_a_pass() {
         (
             "$((20 - 5))",
             "$(cat /etc/minutes)",
-            "cfn-ready's deadline is computed from a command's output",
+            "cfn-ready's deadline depends on a command's output",
         ),
         ("Mappings:", "Transform: Ours\nMappings:", "the macro Ours"),
     ];
@@ -180,7 +180,7 @@ fn a_template_past_a_limit_is_refused() {
     }
     offline(format!("Resources:\n  A: {{Type: {growing}}}"), "")
         .exits(3)
-        .says("16 MiB");
+        .says("64 MiB");
 }
 
 #[test]
@@ -217,13 +217,9 @@ fn a_chain_of_conditions_that_is_too_deep_is_not_checked() {
         .collect();
     let template = format!(
         "Conditions:\n{chain}  C1000: !Equals [a, a]\nResources:\n  Node:\n    Type: AWS::EC2::Instance\n    \
-         CreationPolicy: {{ResourceSignal: {{Timeout: PT20M}}}}\n    Properties:\n      UserData:\n        \
-         Fn::Base64: !If [C0, cfn-signal --resource Node, 'true']\n"
+         CreationPolicy: {{ResourceSignal: {{Timeout: !If [C0, PT20M, PT30M]}}}}\n"
     );
-    offline(template, "")
-        .exits(3)
-        .says("circular or too deep")
-        .never_says("\u{e002}");
+    offline(template, "").exits(3).says("circular or too deep");
 }
 
 #[test]

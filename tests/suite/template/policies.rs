@@ -23,6 +23,21 @@ const LEAVE_UNIT: (&str, &str) = (
     "systemctl enable --now cfn-ready-leave.service",
 );
 
+fn with_role(template: &str, actions: &str) -> String {
+    let profile = (
+        "LaunchTemplateData:",
+        "LaunchTemplateData:\n        IamInstanceProfile: {Name: !Ref Profile}",
+    );
+    format!(
+        "{}  Profile: {{Type: 'AWS::IAM::InstanceProfile', Properties: {{Roles: [!Ref Role]}}}}
+  Role:
+    Type: AWS::IAM::Role
+    Properties: {{Policies: [PolicyDocument: {{Statement: {{Effect: Allow, Resource: '*', Action: [{actions}]}}}}]}}
+",
+        changed(template, &[profile])
+    )
+}
+
 fn both_ways(template: &str, flags: &str) -> [Ran; 2] {
     [
         offline(template, flags),
@@ -118,6 +133,20 @@ fn a_terminate_hook_and_leave_cover_a_batch() {
         .exits(1)
         .grades("warning", "no `leave` is configured");
     let configured = changed(&in_pairs, &[LEAVE_TABLE]);
+    offline(&configured, "")
+        .exits(1)
+        .grades("fault", "Nodes has no instance profile");
+    let configured = with_role(&configured, "'autoscaling:Describe*'");
+    offline(&configured, "")
+        .exits(1)
+        .grades("fault", "the role Role does not allow");
+    let configured = changed(
+        &configured,
+        &[(
+            "'autoscaling:Describe*'",
+            "'autoscaling:*', 'ec2:Describe*'",
+        )],
+    );
     offline(&configured, "")
         .exits(3)
         .grades("not checked", "unless the image enables");
@@ -384,7 +413,8 @@ fn a_group_whose_launch_template_is_elsewhere_is_not_checked() {
         offline(&template, "")
             .exits(3)
             .grades("not checked", "outside this template")
-            .grades("not checked", "whether Nodes runs etcd");
+            .never_says("etcd");
+
         offline(&template, "--etcd-size 3")
             .exits(1)
             .grades("fault", "replaces 2 members");
@@ -402,7 +432,7 @@ fn one_instance_cannot_meet_a_count_of_two() {
     waiting(&format!("{SIGNAL} Node"))
         .exits(1)
         .grades("fault", "waits for 2 signals, but an instance sends one");
-    waiting(&format!("{SIGNAL} Node -i a\n{SIGNAL} Node -i b"))
+    waiting(&format!("{SIGNAL} Node -i i-a\n{SIGNAL} Node -i i-b"))
         .exits(3)
         .grades("not checked", "different ids");
     let mut template = node(&format!("{SIGNAL} Wait"));
@@ -461,4 +491,82 @@ fn an_override_with_another_launch_template_is_not_vouched_for() {
         .exits(3)
         .says("another launch template")
         .never_says("reaches Workers");
+}
+
+#[test]
+fn leave_does_not_cover_the_replacement_of_root_volumes() {
+    let covered = |strategy: &str| {
+        let refresh = format!(
+            "AutoScalingInstanceRefresh: {{Strategy: {strategy}, Preferences: {{MinHealthyPercentage: 0}}}}\n      Unused:"
+        );
+        let template = changed(
+            ETCD,
+            &[(ROLLING, &refresh), TERMINATE_HOOK, LEAVE_TABLE, LEAVE_UNIT],
+        );
+        offline(with_role(&template, "'*'"), "")
+    };
+    covered("Rolling").exits(0).says("one by one");
+    covered("ReplaceRootVolume")
+        .exits(1)
+        .grades("fault", "does not cover")
+        .never_says("one by one");
+}
+
+#[test]
+fn the_level_spare_behind_a_launch_hook_cannot_pass_in_an_update_that_launches_first() {
+    let spare = |example| changed(example, &[("etcd-require = \"all\"", "")]);
+    let terminates_first = spare(include_str!(
+        "../../../packaging/cloudformation/etcd-rolling.yaml"
+    ));
+    offline(&terminates_first, "").exits(0);
+    for template in [
+        changed(
+            &terminates_first,
+            &[("MinInstancesInService: 2", "MinInstancesInService: 3")],
+        ),
+        spare(include_str!(
+            "../../../packaging/cloudformation/etcd-refresh.yaml"
+        )),
+    ] {
+        offline(template, "").exits(1).grades(
+            "fault",
+            "the level `spare` passes only after the old one has gone",
+        );
+    }
+}
+
+#[test]
+fn a_count_of_zero_is_stated_and_the_advised_policy_passes() {
+    let idle = "Parameters: {Count: {Type: Number, Default: 0}}
+Resources:
+  Node: {Type: 'AWS::EC2::Instance', CreationPolicy: {ResourceSignal: {Count: !Ref Count}}}";
+    offline(idle, "")
+        .exits(0)
+        .says("has Count 0")
+        .never_says("no resource waits");
+    let (before, rest) = ETCD.split_once("    CreationPolicy:").unwrap();
+    let (_, after) = rest.split_once("    UpdatePolicy:").unwrap();
+    let with = |policy: &str| format!("{before}    {policy}\n    UpdatePolicy:{after}");
+    let ran = offline(changed(&with(""), &[(WAITS, "")]), "");
+    let advised = ran
+        .stdout
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("fix: add Creation"));
+    offline(with(&format!("Creation{}", advised.unwrap())), "")
+        .exits(0)
+        .never_says("[count]");
+}
+
+#[test]
+fn a_creation_policy_on_a_launch_template_is_misplaced() {
+    let misplaced = changed(
+        ETCD,
+        &[(
+            "  Launch:\n",
+            "  Launch:\n    CreationPolicy: {ResourceSignal: {}}\n",
+        )],
+    );
+    offline(misplaced, "")
+        .exits(0)
+        .grades("warning", "Launch has a CreationPolicy");
 }

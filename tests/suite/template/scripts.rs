@@ -32,15 +32,6 @@ fn the_items_of_an_array_are_no_command() {
 }
 
 #[test]
-fn a_script_that_multiplies_its_text_is_refused() {
-    for copies in ["|cat".repeat(100), format!("|tee -a{}", " /a".repeat(100))] {
-        booting(&format!("echo {}{copies}", "a".repeat(60_000)))
-            .exits(3)
-            .says("write too much text");
-    }
-}
-
-#[test]
 fn a_signal_is_found_behind_a_wrapper_a_lookup_or_arithmetic() {
     let flags = SIGNAL.trim_start_matches("cfn-signal");
     for script in [
@@ -50,7 +41,11 @@ fn a_signal_is_found_behind_a_wrapper_a_lookup_or_arithmetic() {
         format!("S=`command -v cfn-signal`\n\"$S\"{flags} Node"),
         format!("(( x = 1 << 2 ))\n{SIGNAL} Node"),
         format!("for ((;;)); do\n{SIGNAL} Node && break\ndone"),
-        format!("case $1 in\n  (a|b) {SIGNAL} Node ;;\nesac"),
+        format!("case b in\n  (a|b) {SIGNAL} Node ;;\nesac"),
+        format!("su -c '{SIGNAL} Node'"),
+        format!("flock /run/a timeout 5 {SIGNAL} Node"),
+        format!("OUT=$({SIGNAL} Node)"),
+        format!("eval '{SIGNAL} Node' &"),
     ] {
         booting(&script).exits(0).grades("ok", "reaches Node");
         booting(&script.replace("Node", "Nodes"))
@@ -62,19 +57,19 @@ fn a_signal_is_found_behind_a_wrapper_a_lookup_or_arithmetic() {
 #[test]
 fn a_signal_that_is_out_of_sight_is_not_checked() {
     for (script, words) in [
-        (format!("echo it's done\n{SIGNAL} Nodes"), "never closed"),
-        (format!("{SIGNAL} \"Node"), "never closed"),
-        (format!("A=$(date\n{SIGNAL} Nodes"), "never closed"),
-        (format!("let x=1<<2\n{SIGNAL} Nodes"), "never closed"),
-        (format!("su -c '{SIGNAL} Nodes'"), "may run a signal"),
-        (format!("flock /run/a {SIGNAL} Nodes"), "may run a signal"),
-        (format!("OUT=$({SIGNAL} Nodes)"), "may run a signal"),
+        (format!("echo it's done\n{SIGNAL} Nodes"), "does not parse"),
+        (format!("{SIGNAL} \"Node"), "does not parse"),
+        (format!("A=$(date\n{SIGNAL} Nodes"), "does not parse"),
         (
-            "$(find /opt -name 'cfn-s*') --resource Nodes".into(),
-            "may run a signal",
+            format!("xargs {SIGNAL} Nodes"),
+            "xargs, which is given a signal",
         ),
         (
-            "cat >/a.py <<EOF\n#!/usr/bin/python3\ncfn-signal is next\nEOF".into(),
+            "$(find /opt -name 'cfn-s*') --resource Nodes".into(),
+            "a program whose name is in",
+        ),
+        (
+            "cat >/a.py <<EOF\n#!/usr/bin/python3\ncfn-signal is next\nEOF\n/a.py".into(),
             "not for a shell",
         ),
     ] {
@@ -86,7 +81,7 @@ fn a_signal_that_is_out_of_sight_is_not_checked() {
 fn a_function_or_a_label_with_the_name_is_no_signal() {
     for script in [
         format!("cfn-signal() {{ /opt/aws/bin/{SIGNAL} Node -e $1; }}\ncfn-signal 0"),
-        format!("function cfn-signal {{\n command {SIGNAL} Node\n}}\ntrap 'cfn-signal 1' ERR"),
+        format!("function cfn-signal {{\n command {SIGNAL} Node\n}}\ntrap 'cfn-signal 1' EXIT"),
         format!(
             "case $1 in\n cfn-signal) ;;\n # Ours.\n a | cfn-ready) echo;;\nesac\n{SIGNAL} Node"
         ),
@@ -133,7 +128,7 @@ fn a_script_that_writes_too_many_configuration_files_is_refused() {
 
 #[test]
 fn enable_is_judged_by_its_flags_and_a_signal_beside_it_is_a_fault() {
-    let enable = "cfn-ready enable --unit nginx --timeout 1m --resource";
+    let enable = "cfn-ready enable --unit nginx --timeout 1m --stack ${AWS::StackName} --resource";
     booting(&format!("{enable} Node"))
         .exits(0)
         .grades("ok", "cfn-ready enable reaches Node");

@@ -37,7 +37,7 @@ fn a_cfn_signal_line_that_cannot_work_is_a_fault() {
             .grades("fault", "stack:12: ");
     }
     offline(
-        changed(CDK, &[("--region ", "--id ")]),
+        changed(CDK, &[("--region ", "--reason ")]),
         "--parameter AWS::Region=us-east-1",
     )
     .exits(0);
@@ -50,12 +50,18 @@ fn it_finds_a_signal_however_it_is_written() {
         format!("R=Node\nif ./setup; then sudo -E {SIGNAL} \"$R\"; else {SIGNAL} $R -e 1; fi"),
         format!("trap '{SIGNAL} Node -e $?' EXIT"),
         format!("(\n  set +e\n  cfn-init -v\n  {SIGNAL} Node --exit-code=$?\n)"),
-        format!("cat <<'EOF' | tee /opt/done.sh\n#!/bin/sh\n{SIGNAL} Node\nEOF"),
-        format!("cat >/etc/systemd/system/done.service <<EOF\n[Service]\nExecStart=-/usr/bin/{SIGNAL} Node\nEOF"),
+        format!(
+            "cat <<'EOF' | tee /opt/done.sh\n#!/bin/sh\n{SIGNAL} Node\nEOF\ncd /opt; ./done.sh"
+        ),
+        format!(
+            "cat >/etc/systemd/system/done.service <<EOF\n[Service]\nExecStart=-/usr/bin/{SIGNAL} Node\nEOF\nsystemctl start done"
+        ),
         format!("#cloud-config\nruncmd:\n  - [sh, -c, '{SIGNAL} Node']"),
-        format!("Content-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: text/cloud-config\n\n#cloud-config\nruncmd:\n  - {SIGNAL} Node\n--B--"),
-        "aws cloudformation signal-resource --stack-name ${AWS::StackName} --logical-resource-id Node --unique-id $(ec2-metadata -i) --status SUCCESS".into(),
-        "cfn-ready run --unit nginx --resource Node --exit-code $?".into(),
+        format!(
+            "Content-Type: multipart/mixed; boundary=\"B\"\n\n--B\nContent-Type: text/cloud-config\n\n#cloud-config\nruncmd:\n  - {SIGNAL} Node\n--B--"
+        ),
+        "cfn-ready run --unit nginx --stack ${AWS::StackName} --resource Node --exit-code $?"
+            .into(),
     ];
     for script in scripts {
         booting(&script)
@@ -66,7 +72,16 @@ fn it_finds_a_signal_however_it_is_written() {
             .exits(1)
             .grades("fault", "signals Nodes");
     }
-    let mut template = node("cfn-init -v");
+    let aws = "aws --region a cloudformation signal-resource --stack-name ${AWS::StackName} --unique-id $(ec2-metadata -i) --status SUCCESS --logical-resource-id";
+    booting(&format!("{aws} Node"))
+        .exits(0)
+        .grades("warning", "no role of Node allows");
+    booting(&format!("{aws} Nodes"))
+        .exits(1)
+        .grades("fault", "signals Nodes");
+    let mut template = node(&format!(
+        "cfn-init -s ${{AWS::StackName}} -r Node --region ${{AWS::Region}} || {SIGNAL} Node -e 1"
+    ));
     template["Resources"]["Node"]["Metadata"] = json!({"AWS::CloudFormation::Init": {"config": {"commands": {"done": {"command": {"Fn::Sub": format!("{SIGNAL} Node")}}}}}});
     offline(template.to_string(), "")
         .exits(0)
@@ -90,7 +105,7 @@ fn a_signal_that_cannot_be_read_is_not_checked() {
         .says("a command's output");
     booting("${Script}")
         .exits(3)
-        .grades("not checked", "the user data is computed from Script");
+        .grades("not checked", "because it depends on Script");
     let mut bystander = node("${Script}");
     bystander["Resources"]["Node"]["CreationPolicy"] = Value::Null;
     offline(bystander.to_string(), "")
@@ -121,7 +136,7 @@ fn a_wait_condition_is_reached_through_its_handle() {
 #[test]
 fn a_second_signaller_is_named() {
     let trap = format!(
-        "function exitTrap(){{ exitCode=$?; /opt/aws/bin/{SIGNAL} Nodes -e $exitCode || echo no; }}"
+        "function exitTrap(){{ exitCode=$?; /opt/aws/bin/{SIGNAL} Nodes -e $exitCode || echo no; }}; trap exitTrap EXIT"
     );
     let both = changed(ETCD, &[("echo done", &trap)]);
     for ran in [offline(&both, ""), on_instance(&both, "")] {
@@ -132,7 +147,8 @@ fn a_second_signaller_is_named() {
     offline(changed(&both, &[(unit, "")]), "")
         .exits(0)
         .grades("warning", "if the image enables it");
-    let waiting = changed(&both, &[(unit, "export CFN_READY_WAIT=1")]);
+    let waits = "export CFN_READY_WAIT=1; ln -sf /usr/bin/cfn-ready /opt/aws/bin/cfn-signal";
+    let waiting = changed(&both, &[(unit, waits)]);
     for ran in [offline(&waiting, ""), on_instance(&waiting, "")] {
         ran.says("0 faults").never_says("second signaller");
     }
@@ -143,15 +159,15 @@ fn a_second_signaller_is_named() {
 }
 
 #[test]
-fn an_interpreter_before_cfn_signal_must_go() {
+fn python_cannot_run_the_link_to_cfn_ready() {
     let line = format!("python3 /usr/local/bin/{SIGNAL} Node");
-    booting(&line)
-        .exits(0)
-        .grades("warning", "python3 cannot run")
-        .says("drop `python3`");
-    booting(&format!("rpm -U cfn-ready.rpm\n{line}"))
-        .exits(1)
-        .grades("fault", "python3 cannot run");
+    booting(&line).exits(0).grades("ok", "reaches Node");
+    booting(&format!(
+        "ln -s /usr/bin/cfn-ready /usr/local/bin/cfn-signal\n{line}"
+    ))
+    .exits(1)
+    .grades("fault", "python3 cannot run")
+    .says("drop `python3`");
 }
 
 #[test]
@@ -178,7 +194,10 @@ fn a_configuration_that_does_not_load_is_a_fault_at_its_line() {
 #[test]
 fn it_reads_the_ignition_example() {
     let ignition = include_str!("../../../packaging/flatcar/node.ign").replace("${", "${!");
-    booting(&ignition)
+    let mut template = node(&ignition);
+    template["Resources"]["Node"]["Properties"]["MetadataOptions"] =
+        json!({"InstanceMetadataTags": "enabled"});
+    offline(template.to_string(), "")
         .says("0 faults")
         .grades("ok", "reaches Node");
 }
@@ -230,7 +249,7 @@ fn user_data_that_is_not_in_base64_is_a_fault() {
     ] {
         let mut template = node("");
         template["Resources"]["Node"]["Properties"]["UserData"] = user_data;
-        offline(template.to_string(), "")
+        offline(template.to_string(), "--stack a")
             .exits(0)
             .grades("ok", "reaches Node");
     }
@@ -278,7 +297,7 @@ fn a_file_that_a_command_changes_is_not_judged_as_first_written() {
         (format!("cat /tmp/more >>{PATH}"), 3),
         (
             "cd /etc/cfn-ready; echo 'dry-run = true' >>config.toml".into(),
-            3,
+            1,
         ),
         ("curl -o /etc/cfn-ready/config.d/more.toml $URL".into(), 3),
         (format!("echo 'dry-run = true' | tee --append {PATH}"), 1),

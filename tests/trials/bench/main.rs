@@ -8,13 +8,14 @@ mod measure;
 mod recovery;
 mod signal;
 mod snapshot;
+mod templates;
 mod waiting;
 
 use std::process::Command;
 
 use measure::{MIB, Target, header, row};
 
-const PARTS: [(&str, fn()); 13] = [
+const PARTS: [(&str, fn()); 14] = [
     ("size", size),
     ("signal", signal::whole_process),
     ("latency", signal::after_a_unit_turns_active),
@@ -27,6 +28,7 @@ const PARTS: [(&str, fn()); 13] = [
     ("leave", leaving::until_the_notice),
     ("snapshot", snapshot::to_s3),
     ("recovery", recovery::from_s3),
+    ("templates", templates::beside_cfn_lint),
     ("waiting", waiting::for_ten_minutes),
 ];
 

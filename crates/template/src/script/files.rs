@@ -97,15 +97,16 @@ impl Interpreter<'_> {
         let name = known.unwrap_or_else(|| name.into());
         let mut whole = match state.files.get(&name) {
             Some(old) if appends => Text::clone(old),
-            // The image may have this file, and then what is appended means nothing by itself.
+            // The image may have this file.
             None if appends && name.ends_with("/config.toml") => {
-                let mut start = Text::unknown(line, Source::other("the image's copy of the file"));
-                start.push(&Text::at(line, "\n"));
-                start
+                Text::unknown(line, Source::other("the image's copy of the file"))
             }
             _ => Text::default(),
         };
-        whole.push(content);
+        // Lines that are appended to an unknown configuration may land in any of its tables.
+        if whole.sole_unknown().is_none() || !is_config(&name) {
+            whole.push(content);
+        }
         self.spend_on(&whole);
         Rc::make_mut(&mut state.files).insert(name, Rc::new(whole));
     }

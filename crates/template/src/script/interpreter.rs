@@ -489,19 +489,16 @@ impl<'a> Interpreter<'a> {
                     Some(Text::default())
                 };
                 (path.status, path.notes.last) = (state.status, state.notes.last.clone());
-                for ended in self.subshell(command, path, context) {
+                // A program in a pipeline has no shell around it to notice its failure.
+                if matches!(command, Node::Simple(_)) {
+                    (path.shell.errexit, path.shell.error_trap) = (false, None);
+                }
+                for mut ended in self.subshell(command, path, context) {
+                    ended.shell = state.shell.clone();
                     let own = (ended.status, ended.notes.last.clone());
                     next.push((ended, [statuses.as_slice(), &[own]].concat()));
                 }
             }
-            // Each test in a pipeline doubles its paths. Those on which an earlier test has failed add nothing.
-            next.retain(|(path, statuses)| {
-                let mut earlier = statuses.iter().rev().skip(1);
-                path.failure.is_some() && state.failure.is_none()
-                    || path.shell.pipefail
-                    || earlier.all(|(status, _)| *status == 0)
-                    || statuses.len() < 4
-            });
             if !self.spend(next.len() * (index + 1)) {
                 return Vec::new();
             }

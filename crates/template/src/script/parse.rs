@@ -103,6 +103,8 @@ impl Converter<'_> {
     }
 
     fn program(&self, text: &str) -> Converted<ast::Program> {
+        // The parser takes the `;;` of this loop for that of a `case`.
+        let text = &text.replace("((;;))", "((; ;))");
         let read = |end: &str| {
             Parser::new(format!("{text}\n{end}\n").as_bytes(), &options()).parse_program()
         };

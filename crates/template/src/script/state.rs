@@ -167,10 +167,12 @@ fn keep_common<T: Eq>(
 
 /// Makes one of all paths that are the same. While there are too many, it gives up more detail.
 pub fn merge(mut states: Vec<State>, is_in_loop: bool) -> Vec<State> {
-    // After a failure has ended a script, only a trap can still read its variables.
-    let has_ended = |state: &State| state.failure.is_some() && state.jump == Some(Jump::Exit);
     let has_failed = |state: &State| state.failure.is_some();
-    let rounds: [(&dyn Fn(&State) -> bool, bool); 3] = [
+    let has_ended = |state: &State| has_failed(state) && state.jump == Some(Jump::Exit);
+    // After a failure has ended a script, only a trap can still read its variables.
+    let is_over = |state: &State| has_ended(state) && state.shell.exit_trap.is_none();
+    let rounds: [(&dyn Fn(&State) -> bool, bool); 4] = [
+        (&is_over, is_in_loop),
         (&has_ended, is_in_loop),
         (&has_failed, false),
         (&|_| true, false),

@@ -36,10 +36,18 @@ impl Interpreter<'_> {
             is_in_background: context.is_in_background || words().any(|word| word == "--no-block"),
             ..context
         };
-        let is_agent = units
-            .iter()
-            .any(|unit| unit.trim_end_matches(".service") == AGENT);
-        let mut states = if starts && !is_agent && !context.is_in_background {
+        // The start of a unit that signals is no step of the set-up.
+        let signals = |unit: &&str| {
+            let name = unit.trim_end_matches(".service");
+            let file = format!("/{name}.service");
+            name == AGENT
+                || self
+                    .boot
+                    .files_with_signal
+                    .keys()
+                    .any(|path| path.ends_with(&file))
+        };
+        let mut states = if starts && !units.iter().any(signals) && !context.is_in_background {
             self.may_fail(state, context)
         } else {
             vec![state.with_status(0)]

@@ -25,6 +25,8 @@ pub struct History {
     pub tags: BTreeMap<String, (String, String)>,
     /// Xen instances refuse to serve their latest output.
     pub is_xen: bool,
+    /// Whether only the posted output has anything in it, and not the latest.
+    pub has_no_latest_output: bool,
     /// Each service, action and reply, to be held against AWS's models.
     pub replies: Vec<[String; 3]>,
 }
@@ -158,6 +160,9 @@ impl History {
                     "UnsupportedOperation",
                     "This instance type does not support the latest console output".into(),
                 )),
+                (id, _) if self.has_no_latest_output && get("Latest") == "true" => {
+                    Ok(format!("<instanceId>{id}</instanceId>"))
+                }
                 (id, Some(log)) => Ok(format!(
                     "<instanceId>{id}</instanceId><output>{}</output>",
                     base64::encode(log)
