@@ -134,7 +134,7 @@ fn it_reads_json_templates_and_leaves_what_it_cannot_compute() {
     aws.state().template = json!({"Resources": {"Nodes": group}}).to_string();
     doctor(&aws, "")
         .finds("template", "ready", "PT20M")
-        .finds("template#2", "unknown", "computed");
+        .finds("template#2", "unknown", "depends on");
     aws.state().template = "[".repeat(100_000);
     doctor(&aws, "")
         .exits(3)
