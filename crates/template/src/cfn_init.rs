@@ -24,7 +24,7 @@ impl InitOptions {
         // As in Python's optparse, a long option may be cut short, and the last one counts.
         let value = |short: &str, long: &str, shortest: usize| {
             let is_long = |name: &str| name.len() >= shortest && long.starts_with(name);
-            let values = words.iter().enumerate().filter_map(|(index, word)| {
+            let mut values = words.iter().enumerate().filter_map(|(index, word)| {
                 let text = word.as_str();
                 match word.split_once("=") {
                     Some((name, value)) if is_long(name.as_str()) => Some(value),
@@ -32,7 +32,7 @@ impl InitOptions {
                     _ => (text.starts_with(short)).then(|| word.slice(short.len()..text.len())),
                 }
             });
-            values.last()
+            values.next_back()
         };
         InitOptions {
             stack: value("-s", "--stack", 4),

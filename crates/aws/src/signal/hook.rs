@@ -1,4 +1,9 @@
 //! An Auto Scaling launch hook: heartbeats while the checks wait, then CONTINUE or ABANDON.
+//!
+//! Auto Scaling answers "No active Lifecycle Action" if the hook has not opened yet, if its name is
+//! mistyped, and if nothing waits. The instance's state tells these apart. If it is pending and this
+//! hook took CONTINUE earlier in this boot, another hook must be open. If it is in service or unknown,
+//! nothing waits after 10 s.
 
 use std::time::Duration;
 

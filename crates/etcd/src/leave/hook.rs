@@ -1,4 +1,7 @@
 //! The terminate hook: its heartbeats and its result.
+//!
+//! Auto Scaling accepts a heartbeat only while the hook is open. So with `--wait-for-next-hook`, an
+//! accepted one means a new termination, which gets a new timeout.
 
 use std::cell::Cell;
 use std::convert::Infallible;

@@ -1,5 +1,14 @@
 //! The cluster-wide lock. [`Acquire`] and [`Release`] decide, and [`LockDriver`] carries their
 //! actions out. `leave` and `join` take the lock by the same two writes, which `claim` makes.
+//!
+//! 1. `lock` waits until the gate has said yes for `--stable-for`.
+//! 2. It writes the key, as a claim that permits nothing yet.
+//! 3. It checks the gate again. On a no it deletes the claim and goes on waiting, so that a sick member
+//!    can still take the lock and be restarted.
+//! 4. It marks the claim as granted.
+//!
+//! Each write is a transaction that succeeds only if the key has not changed since it was read. If the
+//! reply to a write is lost, the key is read to learn what happened.
 
 mod acquire;
 mod claim;

@@ -1,4 +1,17 @@
 //! Polls the members and reads the lock. Every command reads the cluster through this client.
+//!
+//! Each member gets four calls, at its own client URL. A login, if one is needed, may take 8 s.
+//!
+//! 1. A linearizable read. It proves that there is quorum, and that the member has caught up.
+//! 2. The member list. It must agree with the other members' on the cluster's id, the member's id, the
+//!    voters and the term.
+//! 3. The alarm list. This call goes through raft and the WAL, so it times a commit without writing a
+//!    key.
+//! 4. The member's status, for the report. It runs beside 2 and 3, and may fail.
+//!
+//! Members are asked side by side, so a frozen one costs only one time limit. Once the answer is yes,
+//! the rest get only 250 ms more, unless they decide whether FAILURE is withheld, or the report would
+//! show no quorum without them. The first poll is repeated for up to 3 s while it meets an election.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;

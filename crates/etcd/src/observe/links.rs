@@ -1,4 +1,9 @@
 //! Gathers the evidence on which members reach each other.
+//!
+//! The evidence is each member's `etcd_network_active_peers`, and on a follower's host a connection to
+//! the peer port of each other follower. While all is well, both are read at most every 5 s. etcd 3.5
+//! does not notice packets that vanish. So where a yes rests on a link between two other members, as on
+//! the leader, the heartbeats that each member receives from its peers are counted too.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,4 +1,4 @@
-//! Reads and writes the reports, notices and orders in the store. docs/recovery.md describes them.
+//! Reads and writes the reports, notices and orders in the store. docs/snapshots.md describes them.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;

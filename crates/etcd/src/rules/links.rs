@@ -1,4 +1,8 @@
 //! Which members reach each other, and why a member does not answer.
+//!
+//! A member that a peer is connected to only "cannot be reached from here", unless the leader says
+//! otherwise. Two ports that refuse mean "down" only if this host runs a member, or the cluster has
+//! lost that member too.
 
 use std::time::Duration;
 

@@ -165,13 +165,15 @@ fn keep_common<T: Eq>(
     *own = Rc::new(common.collect());
 }
 
+type StateTest<'a> = dyn Fn(&State) -> bool + 'a;
+
 /// Makes one of all paths that are the same. While there are too many, it gives up more detail.
 pub fn merge(mut states: Vec<State>, is_in_loop: bool) -> Vec<State> {
     let has_failed = |state: &State| state.failure.is_some();
     let has_ended = |state: &State| has_failed(state) && state.jump == Some(Jump::Exit);
     // After a failure has ended a script, only a trap can still read its variables.
     let is_over = |state: &State| has_ended(state) && state.shell.exit_trap.is_none();
-    let rounds: [(&dyn Fn(&State) -> bool, bool); 4] = [
+    let rounds: [(&StateTest, bool); 4] = [
         (&is_over, is_in_loop),
         (&has_ended, is_in_loop),
         (&has_failed, false),

@@ -1,4 +1,10 @@
 //! `--discover`: finds the etcd member on this host, with its endpoint and certificates.
+//!
+//! The endpoint is the first advertised client URL that leads to an address of this host on which the
+//! member listens, or else the first URL of this host on which it listens. Files in a container are
+//! read through `/proc/PID/root`. Where kubeadm, k3s or RKE2 has a file, a process must have its name
+//! or a listening URL from it, so that some other etcd never answers for an installed member that is
+//! dead.
 
 pub(super) mod options;
 pub(super) mod search;
