@@ -40,6 +40,7 @@ fn judge_all(request: &TemplateRequest, image: &Image) -> Result<Vec<Diagnosis>,
     let (mut diagnoses, mut declared, mut are_all_read) = (Vec::new(), BTreeSet::new(), true);
     // With `--resource`, the findings that a template lacks it. They count only if all do.
     let (mut lacking, only) = (Vec::new(), request.resource.as_deref());
+    let mut seen = BTreeSet::new();
     for given in &request.paths {
         let (is_directory, known) = (given.is_dir(), diagnoses.len() + lacking.len());
         let paths = if is_directory {
@@ -47,7 +48,12 @@ fn judge_all(request: &TemplateRequest, image: &Image) -> Result<Vec<Diagnosis>,
         } else {
             vec![given.clone()]
         };
+        let mut is_repeat = false;
         for path in paths {
+            if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+                is_repeat = true;
+                continue;
+            }
             let name = name_of(&path);
             let bytes = load(&path)?;
             let document = match parse(&bytes) {
@@ -81,7 +87,7 @@ fn judge_all(request: &TemplateRequest, image: &Image) -> Result<Vec<Diagnosis>,
                 image,
             }));
         }
-        if is_directory && diagnoses.len() + lacking.len() == known {
+        if is_directory && !is_repeat && diagnoses.len() + lacking.len() == known {
             return Err(format!("{} holds no template", given.display()));
         }
     }

@@ -132,9 +132,11 @@ fn it_reads_json_templates_and_leaves_what_it_cannot_compute() {
         json!({"ResourceSignal": {"Timeout": {"Fn::Join": ["", ["PT", {"Ref": "Minutes"}, "M"]]}}});
     let group = json!({"Type": "AWS::AutoScaling::AutoScalingGroup", "CreationPolicy": policy, "UpdatePolicy": {"Fn::If": ["Roll", {}, {}]}});
     aws.state().template = json!({"Resources": {"Nodes": group}}).to_string();
-    doctor(&aws, "")
-        .finds("template", "ready", "PT20M")
-        .finds("template#2", "unknown", "depends on");
+    doctor(&aws, "").finds("template", "ready", "PT20M").finds(
+        "template#2",
+        "unknown",
+        "depends on",
+    );
     aws.state().template = "[".repeat(100_000);
     doctor(&aws, "")
         .exits(3)

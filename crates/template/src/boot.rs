@@ -36,6 +36,10 @@ pub struct Boot {
     /// Whether there is such code other than cfn-init's metadata, which could install anything.
     pub runs_unseen_code: bool,
     pub reboots: bool,
+    /// Whether cloud-init is told to run the scripts in every boot.
+    pub runs_in_each_boot: bool,
+    /// Whether a loop holds the script up for as long as a step fails.
+    pub waits_for_step: bool,
     /// Whether any command, file or unit names cfn-ready.
     pub mentions_cfn_ready: bool,
     /// The order and the line of the first command that downloads or installs cfn-ready.
@@ -136,6 +140,8 @@ pub struct BootPath {
     /// The command that last ended a script, or that took the host down.
     pub end: Option<Step>,
     pub goes_down: bool,
+    /// Whether that command never ends.
+    pub hangs: bool,
     /// The line of its last test whose result is not known.
     pub branch: Option<usize>,
 }
@@ -166,6 +172,7 @@ pub struct Failure {
     pub signals_before: usize,
     /// Whether the script tests the step's status, as with `if` or `||`.
     pub is_tested: bool,
+    pub is_in_background: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -180,6 +187,7 @@ pub enum UserDataProblem {
     NotEncoded,
     NoShebang,
     BlankBeforeShebang,
+    WordsInShebang,
     OpenHereDocument,
 }
 
@@ -198,6 +206,10 @@ impl UserDataProblem {
             UserDataProblem::BlankBeforeShebang => (
                 "a blank line or a space comes before #!, so cloud-init cannot run the script",
                 "make #! its first two characters",
+            ),
+            UserDataProblem::WordsInShebang => (
+                "Linux passes all that follows the interpreter in #! as one word, so the script does not start",
+                "give the options to `set` on the next line",
             ),
             UserDataProblem::OpenHereDocument => (
                 "this here-document never ends, so the rest of the script is not run",

@@ -155,6 +155,7 @@ impl Interpreter<'_> {
         let line = state.notes.last.as_ref().map_or(1, |step| step.line);
         let (options, step) = (InitOptions::read(words), Step::new(line, "cfn-init"));
         state.notes.last = Some(step.clone());
+        self.last_init = Some((self.order, step.clone()));
         let (mut states, failed): (Vec<_>, Vec<_>) =
             (self.may_fail(state, context).into_iter()).partition(|state| state.status == 0);
         let resources = self.resources;

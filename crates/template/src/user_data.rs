@@ -1,6 +1,8 @@
 //! The forms in which a template gives a boot: a script, cloud-config, a MIME archive of those, and
 //! Ignition.
 
+use std::string::FromUtf8Error;
+
 use host::yaml::{self, Node, Value};
 
 use crate::boot::{Boot, BootPath, UserDataProblem};
@@ -67,8 +69,17 @@ impl Boot {
             good.for_each(|other| common.absorb(other));
             self.files = common.files;
         }
+        let hangs = |state: &State| {
+            let end = state
+                .notes
+                .end
+                .as_ref()
+                .filter(|_| state.jump == Some(Jump::Halt));
+            end.is_some_and(|end| ["sleep", "tail", "cloud-init"].contains(&&*end.program))
+        };
         let path = |state: State| BootPath {
-            goes_down: state.jump == Some(Jump::Halt),
+            hangs: hangs(&state),
+            goes_down: state.jump == Some(Jump::Halt) && !hangs(&state),
             signals: state.signals,
             failure: state.failure,
             end: state.notes.end,
@@ -151,11 +162,10 @@ impl Reader<'_> {
         if let Some(source) = hiding {
             self.boot.unread = Some(source.clone().at(line));
         }
-        let packed: String = text.as_str().split_whitespace().collect();
-        match aws_smithy_types::base64::decode(packed).map(String::from_utf8) {
-            Ok(Ok(plain)) => self.read_whole(&Text::at(line, &plain)),
-            Ok(Err(_)) => self.boot.cannot_read(line, "compressed data"),
-            Err(_) => self.read_whole(text),
+        match from_base64(text) {
+            Some(Ok(plain)) => self.read_whole(&plain),
+            Some(Err(_)) => self.boot.cannot_read(line, "compressed data"),
+            None => self.read_whole(text),
         }
     }
 
@@ -165,9 +175,9 @@ impl Reader<'_> {
         if lowercase.contains("content-type: multipart/") && !lowercase.starts_with("#!") {
             return mime_parts(text)
                 .iter()
-                .for_each(|part| self.read_part(part));
+                .for_each(|(kind, part)| self.read_part(part, kind));
         }
-        self.read_part(text);
+        self.read_part(text, "");
         let starts = [
             "#!",
             "#cloud-",
@@ -188,7 +198,8 @@ impl Reader<'_> {
         }
     }
 
-    fn read_part(&mut self, text: &Text) {
+    /// `headers` are those of a MIME part, in lower case.
+    fn read_part(&mut self, text: &Text, headers: &str) {
         let (start, line) = (text.as_str().trim_start(), text.line(0));
         // cloud-init skips blanks to tell the type, but runs the script as it is.
         if start.starts_with("#!") && !text.as_str().starts_with("#!") {
@@ -196,10 +207,11 @@ impl Reader<'_> {
                 .problems
                 .push((line, UserDataProblem::BlankBeforeShebang));
         }
-        let is_cloud_config = start
-            .lines()
-            .take(2)
-            .any(|line| line.starts_with("#cloud-config"));
+        let is_cloud_config = headers.contains("text/cloud-config")
+            || start
+                .lines()
+                .take(2)
+                .any(|line| line.starts_with("#cloud-config"));
         if is_cloud_config || start.starts_with('{') {
             let source = Placeholders::new(text);
             match yaml::parse_single(&source.plain) {
@@ -215,6 +227,8 @@ impl Reader<'_> {
             self.boot.cannot_read(line, "a Windows script");
         } else if start.starts_with("#include") {
             self.boot.note_unseen(line, "an included file");
+        } else if headers.contains("text/cloud-boothook") {
+            self.stages.early_scripts.push(text.clone());
         } else if start.starts_with("#cloud-boothook") {
             self.stages.early_scripts.push(lines_after_first(text));
         } else if start.starts_with("## template:") {
@@ -237,10 +251,9 @@ impl Reader<'_> {
             let is_plain =
                 text_at(file, "encoding").is_none_or(|encoding| encoding == "text/plain");
             // `Fn::Base64` is not carried out, so text that does not decode is the content itself.
-            let decoded = aws_smithy_types::base64::decode(content.as_str().trim());
-            let content = match decoded.map(String::from_utf8) {
-                Ok(Ok(plain)) if !is_plain => Text::at(line, &plain),
-                Ok(Err(_)) if !is_plain => Text::unknown(line, Source::other("compressed data")),
+            let content = match from_base64(&content).filter(|_| !is_plain) {
+                Some(Ok(plain)) => plain,
+                Some(Err(_)) => Text::unknown(line, Source::other("compressed data")),
                 _ => content,
             };
             let appends = text_at(file, "append") == Some("true");
@@ -262,6 +275,10 @@ impl Reader<'_> {
         let packages = list_at(root, &["packages"]).iter().filter_map(Node::text);
         self.stages.packages.extend(packages.map(String::from));
         self.stages.reboots |= root.get("power_state").is_some();
+        let mut modules = list_at(root, &["cloud_final_modules"])
+            .iter()
+            .flat_map(Node::items);
+        self.boot.runs_in_each_boot |= modules.any(|word| word.text() == Some("always"));
         // CoreOS's own form of cloud-config.
         self.read_units(list_at(root, &["coreos", "units"]), source);
     }
@@ -318,26 +335,45 @@ fn lines_after_first(text: &Text) -> Text {
     Text::join(&text.lines().skip(1).collect::<Vec<_>>(), "")
 }
 
-/// The bodies of a MIME archive's parts.
-fn mime_parts(archive: &Text) -> Vec<Text> {
+/// The headers, in lower case, and the body of each part of a MIME archive.
+fn mime_parts(archive: &Text) -> Vec<(String, Text)> {
     let declared = (archive.as_str().split_once("boundary="))
         .and_then(|(_, rest)| rest.split(['\n', ';']).next());
     let boundary = format!(
         "--{}",
         declared.unwrap_or_default().trim().trim_matches('"')
     );
-    let (mut parts, mut is_in_body) = (Vec::<Text>::new(), false);
+    let (mut parts, mut is_in_body) = (Vec::<(String, Text)>::new(), false);
     for line in archive.lines() {
-        if line.as_str().starts_with(&boundary) {
-            parts.push(Text::default());
-            is_in_body = false;
-        } else if let (Some(part), true) = (parts.last_mut(), is_in_body) {
-            part.push(&line);
-        } else {
-            is_in_body = line.as_str().trim().is_empty();
+        match parts.last_mut() {
+            _ if line.as_str().starts_with(&boundary) => {
+                parts.push(Default::default());
+                is_in_body = false;
+            }
+            Some((_, body)) if is_in_body => body.push(&line),
+            Some((headers, _)) => {
+                *headers += &line.as_str().to_ascii_lowercase();
+                is_in_body = line.as_str().trim().is_empty();
+            }
+            None => {}
+        }
+    }
+    for (_, body) in parts
+        .iter_mut()
+        .filter(|(headers, _)| headers.contains("encoding: base64"))
+    {
+        if let Some(Ok(plain)) = from_base64(body) {
+            *body = plain;
         }
     }
     parts
+}
+
+/// `None` if it is not base64, and an error if it does not decode to text.
+fn from_base64(text: &Text) -> Option<Result<Text, FromUtf8Error>> {
+    let packed: String = text.as_str().split_whitespace().collect();
+    let bytes = aws_smithy_types::base64::decode(packed).ok()?;
+    Some(String::from_utf8(bytes).map(|plain| Text::at(text.line(0), &plain)))
 }
 
 fn data_in_url(url: &str) -> Option<String> {

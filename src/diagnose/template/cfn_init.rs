@@ -74,7 +74,7 @@ fn judge_call(call: &Call, resources: &Resources, findings: &mut Findings) -> bo
         Err(InitError::NoMetadata) => (
             line,
             format!(
-                "cfn-init reads {name}, which has no AWS::CloudFormation::Init in its Metadata, and so fails"
+                "cfn-init reads {name}, which has no AWS::CloudFormation::Init in its Metadata, and so sets nothing up"
             ),
             other_resource().or(Some("add the metadata, or remove this line".into())),
         ),

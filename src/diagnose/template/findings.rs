@@ -42,7 +42,7 @@ pub struct Findings<'a> {
     missing: BTreeSet<String>,
     /// The findings that ask for those, as indices of `diagnoses`.
     asking: Vec<usize>,
-    seen: HashSet<(usize, String)>,
+    seen: HashSet<(usize, bool, String)>,
     diagnoses: Vec<Diagnosis>,
 }
 
@@ -60,8 +60,11 @@ impl<'a> Findings<'a> {
             seen: HashSet::new(),
             diagnoses: Vec::new(),
         };
-        let list =
-            (document.section("Metadata")).and_then(|it| it.get(METADATA_KEY)?.get("ignore"));
+        let list = (document.section("Metadata")).and_then(|it| it.get(METADATA_KEY));
+        if let Some(settings) = list.filter(|it| it.get("ignore").is_none()) {
+            findings.report_no_ignore(settings.line);
+        }
+        let list = list.and_then(|it| it.get("ignore"));
         let ids = list
             .into_iter()
             .flat_map(|list| list.items().iter().chain([list]));
@@ -80,15 +83,28 @@ impl<'a> Findings<'a> {
         let owners = [Some(resource), resources.launcher_of(resource)]
             .into_iter()
             .flatten();
-        let lists = (owners.filter(|owner| metadata(owner)))
-            .filter_map(|owner| owner.body.get("Metadata")?.get(METADATA_KEY)?.get("ignore"));
+        let settings = (owners.filter(|owner| metadata(owner)))
+            .filter_map(|owner| owner.body.get("Metadata")?.get(METADATA_KEY));
+        let without_list = settings.clone().find(|it| it.get("ignore").is_none());
+        let lists = settings.filter_map(|it| it.get("ignore"));
         let ids = lists.flat_map(|list| list.items().iter().chain([list]));
         self.construct = resource
             .construct_path()
             .map(|path| truncate(path, MAX_TEXT));
         self.ignored_here.clear();
+        if let Some(settings) = without_list {
+            self.report_no_ignore(settings.line);
+        }
         self.ignored_here =
             self.rules(ids.filter_map(|id: &Item| Some((id.line, id.text()?.as_str()))));
+    }
+
+    fn report_no_ignore(&mut self, line: usize) {
+        let text = "this Metadata has no key `ignore`, so it suppresses nothing";
+        self.add(
+            line,
+            Rule::TEMPLATE.warning(text).fix("write ignore: [RULE]"),
+        );
     }
 
     fn rules<'t>(&mut self, ids: impl Iterator<Item = (usize, &'t str)>) -> Vec<Rule> {
@@ -125,11 +141,14 @@ impl<'a> Findings<'a> {
             line,
             construct: self.construct.clone(),
         });
-        // What one group suppresses still counts for another.
-        if self
-            .seen
-            .insert((line, format!("{} {}", diagnosis.is_ignored, diagnosis.text)))
-        {
+        // What one group suppresses still counts for another. One command line may be read with several values.
+        let is_of_line = diagnosis.rule == Some(Rule::COMMAND_LINE.id);
+        let text = if is_of_line {
+            truncate(&diagnosis.text, 60)
+        } else {
+            diagnosis.text.clone()
+        };
+        if self.seen.insert((line, diagnosis.is_ignored, text)) {
             self.diagnoses.push(diagnosis);
         }
     }

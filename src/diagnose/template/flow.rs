@@ -46,6 +46,9 @@ fn outcome<'a>(signals: &'a BootSignals, path: &'a BootPath) -> Outcome<'a> {
             SentStatus::Success => Outcome::SuccessAfter(signal),
         };
     }
+    if path.goes_down && may_signal_after_reboot(signals) {
+        return Outcome::Open;
+    }
     let mut awaited = signals.deciding().flat_map(|signal| &signal.targets);
     match outcome {
         Outcome::SuccessBefore(_) if awaited.any(|target| !heard.contains(&target)) => {
@@ -53,6 +56,11 @@ fn outcome<'a>(signals: &'a BootSignals, path: &'a BootPath) -> Outcome<'a> {
         }
         outcome => outcome,
     }
+}
+
+/// The next boot is not followed.
+fn may_signal_after_reboot(signals: &BootSignals) -> bool {
+    signals.boot.runs_in_each_boot || !signals.boot.files_with_signal.is_empty()
 }
 
 fn describe(step: &Step) -> String {
@@ -83,7 +91,8 @@ pub fn judge_failures(signals: &BootSignals, findings: &mut Findings) -> Failure
         std::cmp::Reverse((failure.step.is_cfn_init(), failure.order))
     });
     let is_reported = |outcome: &Outcome| matches!(outcome, Outcome::Failure | Outcome::Open);
-    let can_fail = failed.iter().any(|(.., outcome)| is_reported(outcome))
+    let can_fail = boot.waits_for_step
+        || failed.iter().any(|(.., outcome)| is_reported(outcome))
         || signals
             .all
             .iter()
@@ -96,15 +105,22 @@ pub fn judge_failures(signals: &BootSignals, findings: &mut Findings) -> Failure
     };
     let problem = |(failure, path, outcome): &(&Failure, &BootPath, Outcome)| {
         let (step, is_init) = (&failure.step, failure.step.is_cfn_init());
+        let mut reported = failed
+            .iter()
+            .filter(|(.., outcome)| is_reported(outcome))
+            .map(|(other, ..)| &other.step);
         match outcome {
+            // A later test decides, such as of a counter or of a file that the step leaves.
+            _ if reported.clone().any(|other| other == step) && path.branch.is_some() => None,
+            // The script lets this call fail, and relies on another.
+            Outcome::SuccessAfter(_) if failure.is_tested && reported.any(Step::is_cfn_init) => {
+                None
+            }
             // Not every step must count. But cfn-init must, and so must some step.
-            Outcome::SuccessAfter(signal)
-                if is_init
-                    || (!can_fail && !failure.is_tested && failure.order > boot.installed_at) =>
-            {
+            Outcome::SuccessAfter(signal) if is_init || (!can_fail && !failure.is_tested) => {
                 Some((
                     signal.line,
-                    false_success(step, signals.call_of(signal)?.status_of.as_ref()),
+                    false_success(failure, signals.call_of(signal)?.status_of.as_ref()),
                 ))
             }
             Outcome::SuccessBefore(signal)
@@ -131,18 +147,21 @@ pub fn judge_failures(signals: &BootSignals, findings: &mut Findings) -> Failure
         findings.add(line, finding);
         return FailureHandling::Reported;
     }
-    let sent = failed
-        .iter()
-        .find(|(.., outcome)| matches!(outcome, Outcome::Failure));
-    FailureHandling::Sound(sent.map(|(failure, ..)| failure.step.clone()))
+    let is_always_sent = |step: &&Step| {
+        let mut own = failed.iter().filter(|(failure, ..)| failure.step == **step);
+        &*step.program != "exit" && own.all(|(.., outcome)| matches!(outcome, Outcome::Failure))
+    };
+    let mut steps = failed.iter().map(|(failure, ..)| &failure.step);
+    FailureHandling::Sound(steps.find(is_always_sent).cloned())
 }
 
-fn false_success(step: &Step, status_of: Option<&Step>) -> Diagnosis {
+fn false_success(failure: &Failure, status_of: Option<&Step>) -> Diagnosis {
+    let step = &failure.step;
     let text = format!("if {} fails, SUCCESS is sent all the same", describe(step));
     let fix = format!("save $? right after {}, and give that to -e", step.program);
     match status_of.filter(|other| *other != step) {
         Some(other) => {
-            let grade = if always_succeeds(&other.program) {
+            let grade = if always_succeeds(&other.program) && !failure.is_tested {
                 Grade::Fault
             } else {
                 Grade::Warning
@@ -159,7 +178,7 @@ fn not_sent(step: &Step, path: &BootPath, signals: &BootSignals) -> Diagnosis {
         Some(end) if end == step && &*step.program == "exit" => {
             ("this exit ends the script".into(), false)
         }
-        Some(end) if path.goes_down || &*end.program == "exit" => (
+        Some(end) if path.goes_down || path.hangs || &*end.program == "exit" => (
             format!(
                 "if {} fails, {} ends the script",
                 step.program,
@@ -229,6 +248,7 @@ pub fn judge_reach<'a>(
         .branch
         .map_or("a test".into(), |line| format!("the test at line {line}"));
     let finding = match &path.end {
+        Some(end) if path.goes_down && may_signal_after_reboot(signals) => after_reboot(name, end),
         Some(end) if path.goes_down => {
             let text = format!(
                 "after {test}, {} can take the host down before it signals {name}",
@@ -242,6 +262,14 @@ pub fn judge_reach<'a>(
     };
     findings.add(signal.line, finding);
     None
+}
+
+fn after_reboot(name: &str, reboot: &Step) -> Diagnosis {
+    let text = format!(
+        "after {}, whether {name} is signalled depends on the next boot",
+        describe(reboot)
+    );
+    Rule::SIGNAL_REACHED.not_checked(text)
 }
 
 const AFTER_REBOOT: &str =
@@ -258,28 +286,13 @@ pub fn never_reached(name: &str, function: Option<&str>, signals: &BootSignals) 
     });
     let stated = format!("the signal to {name} is never sent");
     let rule = Rule::SIGNAL_REACHED;
-    match (
-        paths
-            .first()
-            .and_then(|path| Some((path.end.as_ref()?, path.goes_down))),
-        function,
-    ) {
-        (Some((end, true)), _) => rule
-            .fault(format!(
-                "{stated}: {} takes the host down first",
-                describe(end)
-            ))
-            .fix(AFTER_REBOOT),
-        (_, Some(function)) => rule
-            .fault(format!(
-                "{stated}: the script does not get to it in the function {function}"
-            ))
-            .fix(format!("call {function}, or set it as a trap for EXIT")),
-        (Some((end, false)), None) => rule
-            .fault(format!("{stated}: {} ends the script first", describe(end)))
-            .fix("move the signal above that line"),
-        (None, None) => rule.fault(format!(
-            "{stated}: with these parameters, the script does not get to this line"
-        )),
+    let path = paths.first();
+    match (path.and_then(|path| Some((path.end.as_ref()?, *path))), function) {
+        (Some((end, path)), _) if path.goes_down && may_signal_after_reboot(signals) => after_reboot(name, end),
+        (Some((end, path)), _) if path.goes_down => rule.fault(format!("{stated}: {} takes the host down first", describe(end))).fix(AFTER_REBOOT),
+        (Some((end, path)), _) if path.hangs => rule.fault(format!("{stated}: {} never ends in user data", describe(end))).fix("remove it, or move it into a unit"),
+        (_, Some(function)) => rule.fault(format!("{stated}: the script does not get to it in the function {function}")).fix(format!("call {function}, or set it as a trap for EXIT")),
+        (Some((end, _)), None) => rule.fault(format!("{stated}: {} ends the script first", describe(end))).fix("move the signal above that line"),
+        (None, None) => rule.fault(format!("{stated}: with these parameters it is in a branch that is not taken, or in a trap that is replaced")),
     }
 }

@@ -273,6 +273,7 @@ impl Reader<'_, '_> {
         let meaning = match read_call(&parsed.words) {
             Ok(meaning) => meaning,
             Err(UsageError { cause, .. }) => {
+                let cause = cause.replace("\nhint: ", "; ");
                 let is_signal = call.kind == CallKind::Signal;
                 let is_about_unknown = |_: &Source| cause.contains(PLACEHOLDER);
                 match parsed

@@ -273,7 +273,7 @@ impl<'a> Receivers<'a> {
             .flatten();
         let rule = Rule::SIGNAL_REACHED;
         let (line, finding) = match (written, other_user, unseen) {
-            (Some((path, line)), ..) => (*line, rule.not_checked(format!("{name} may get its signal from {path}, but nothing visible runs that file"))),
+            (Some((path, line)), ..) => (*line, rule.not_checked(format!("{name} may get its signal from {path}, but nothing is seen to run that in this boot"))),
             (_, Some(other), _) => (other.body.line, rule.not_checked(format!("{name} may get its signal from {}, which is given its handle", other.name))),
             (.., Some((line, program))) => (*line, rule.not_checked(format!("{name} may get its signal from {program}, whose code the template does not show"))),
             _ => {

@@ -37,6 +37,8 @@ fn each_usual_way_of_passing_on_a_failure_is_ok() {
         "(\nset +e\nINIT\nSIGNAL -e $?\ncat /var/log/cfn-init.log >&2\n)",
         "cat >/opt/setup <<'E'\n#!/bin/sh -e\nINIT\necho done\nE\n/opt/setup\nSIGNAL -e $?",
         "INIT\nSIGNAL -e $?\nreboot",
+        "INIT &\nwait $!\nSIGNAL -e $?",
+        "Content-Type: multipart/mixed; boundary=B\n\n--B\nContent-Type: text/cloud-config\n\nruncmd:\n- INIT\n- SIGNAL -e $?\n--B--",
     ] {
         running(script)
             .exits(0)
@@ -113,6 +115,26 @@ fn success_after_a_failure_is_a_fault_where_the_status_cannot_be_the_one_that_is
             "warning",
             "the status of ec2-metadata",
         ),
+        (
+            "export OUT=$(INIT)\nSIGNAL -e $?",
+            "fault",
+            "the status of export",
+        ),
+        (
+            "INIT &\nwait\nSIGNAL -e $?",
+            "warning",
+            "the status of wait",
+        ),
+        (
+            "for i in 1 2; do INIT && break; sleep 5; done\nSIGNAL -e $?",
+            "warning",
+            "the status of sleep",
+        ),
+        (
+            "./setup\npip install aws-cfn-bootstrap\nSIGNAL -e $?",
+            "warning",
+            "if setup at line",
+        ),
         ("INIT || true\nSIGNAL", "warning", "all the same"),
         ("dnf install -y a\nSIGNAL -e 0", "warning", "all the same"),
         (
@@ -134,6 +156,11 @@ fn a_signal_that_no_path_gets_to_is_a_fault() {
             "takes the host down first",
         ),
         (
+            "trap 'SIGNAL -e $?' EXIT\ntrap 'rm /a' EXIT\nINIT",
+            "a trap that is replaced",
+        ),
+        ("cloud-init status --wait\nSIGNAL", "never ends"),
+        (
             "exec /opt/app\nSIGNAL",
             "exec at line 1 ends the script first",
         ),
@@ -141,7 +168,10 @@ fn a_signal_that_no_path_gets_to_is_a_fault() {
             "set -e\nfalse\nSIGNAL",
             "false at line 1 ends the script first",
         ),
-        ("if [ a = b ]; then SIGNAL; fi", "does not get to this line"),
+        (
+            "if [ a = b ]; then SIGNAL; fi",
+            "a branch that is not taken",
+        ),
     ] {
         running(script).exits(1).grades("fault", words);
     }
@@ -167,7 +197,11 @@ fn what_hides_the_answer_is_named() {
         (". /opt/lib\ndone_() { SIGNAL; }", "from /opt/lib"),
         (
             "cat >/etc/rc.local <<E\nSIGNAL\nE",
-            "nothing visible runs that file",
+            "nothing is seen to run that",
+        ),
+        (
+            "echo '@reboot root SIGNAL' >/etc/cron.d/a\n[ -f /a ] && reboot\nSIGNAL",
+            "the next boot",
         ),
         ("docker run tools SIGNAL", "docker, which is given a signal"),
         (
@@ -342,4 +376,46 @@ fn the_set_up_of_cfn_ready_must_come_in_an_order_that_works() {
             .grades(grade, words)
             .never_says("reaches");
     }
+}
+
+#[test]
+fn a_script_that_decides_by_a_test_of_its_own_is_not_blamed() {
+    for script in [
+        "for i in 1 2 3; do INIT && break; [ $i -eq 3 ] && { SIGNAL -e 1; exit; }; done\nSIGNAL",
+        "n=0\nuntil [ $n -ge 3 ]; do INIT && break; n=$((n + 1)); done\n[ $n -lt 3 ]\nSIGNAL -e $?",
+        "INIT && touch /tmp/ok\nif [ -f /tmp/ok ]; then SIGNAL; else SIGNAL -e 1; fi",
+        "dnf install -y a\nuntil curl -f localhost; do sleep 5; done\nSIGNAL -e $?",
+    ] {
+        running(script)
+            .exits(0)
+            .grades("ok", "reaches Node")
+            .says("0 warnings")
+            .never_says("if cfn-init");
+    }
+}
+
+#[test]
+fn a_first_line_with_two_options_does_not_start() {
+    for (first, code) in [
+        ("/bin/bash -e -x", 1),
+        ("/usr/bin/env bash -x", 1),
+        (" /bin/bash -ex ", 0),
+        ("/usr/bin/env -S bash -x", 0),
+    ] {
+        let template = node(&format!("{SIGNAL} Node")).to_string();
+        offline(template.replace("/bin/bash", first), "").exits(code);
+    }
+}
+
+#[test]
+fn an_optional_config_set_may_fail() {
+    let lines =
+        format!("#!/bin/bash -e\ntrap '{SIGNAL} Node -e $?' EXIT\n{INIT}\n{INIT} || echo optional");
+    let template = format!(
+        "Resources:\n  Node:\n    Type: AWS::EC2::Instance\n    CreationPolicy: {{ResourceSignal: {{}}}}\n    \
+         Metadata: {{'AWS::CloudFormation::Init': {{config: {{}}}}}}\n    Properties:\n      UserData:\n        \
+         Fn::Base64: !Sub |\n          {}",
+        lines.replace('\n', "\n          ")
+    );
+    offline(template, "").exits(0).says("0 warnings");
 }

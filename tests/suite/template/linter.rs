@@ -100,6 +100,7 @@ fn a_directory_is_searched_for_templates_and_a_broken_one_is_not_skipped() {
         )
         .grades("ok", "sound.yml")
         .says("1 fault, 0 warnings");
+    doctor(&format!("{all} {}", files.path("out/assembly-Prod"))).says("1 fault");
     doctor(&format!("{all} --resource Web")).exits(0);
     doctor(&format!("{all} --resource Absent")).exits(1);
     files.write("out/broken.yaml", changed(SOUND, &[("  Web:", "  Web: [")]));
@@ -139,6 +140,8 @@ fn a_rule_is_suppressed_by_flag_or_in_metadata() {
         "",
     )
     .exits(0);
+    offline(in_resource("a").replace("{ignore:", "{ignored:"), "")
+        .grades("warning", "no key `ignore`");
     let (_, other) = FAULT.split_once("Resources:\n").unwrap();
     let both = in_resource("false-success") + &other.replace("Web", "Other");
     offline(both, "")

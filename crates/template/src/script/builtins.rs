@@ -5,7 +5,7 @@ use std::rc::Rc;
 use super::expand::{Expanded, calculate, matches_pattern};
 use super::interpreter::{Context, FIRST_STATUS, Interpreter};
 use super::parse::OUTPUT;
-use super::programs::{always_succeeds, program_name};
+use super::programs::{always_succeeds, holds_signal, program_name};
 use super::state::{Jump, Shell, State};
 use super::syntax::{Node, Simple};
 use crate::boot::Step;
@@ -35,29 +35,57 @@ impl Interpreter<'_> {
             }
             return states;
         }
-        let mut state = state;
+        let (mut state, start) = (state, self.order);
+        let signals = state.signals.len();
         let expanded = self.expand_command(command, &mut state, context);
+        // Elsewhere the status of `$(...)` is lost. That matters only for cfn-init.
+        let lost = (self.last_init.clone())
+            .filter(|(order, _)| *order > start && state.signals.len() == signals);
+        let mut states = Vec::new();
+        if let Some((_, step)) = lost.filter(|_| state.failure.is_none() && !context.never_fails) {
+            let mut failed = state.clone();
+            failed.notes.last = Some(step);
+            self.count_as_failure(
+                &mut failed,
+                Context {
+                    is_tested: false,
+                    ..context
+                },
+            );
+            states = self.run_expanded(&expanded, failed, context);
+        }
+        states.splice(..0, self.run_expanded(&expanded, state, context));
+        states
+    }
+
+    fn run_expanded(
+        &mut self,
+        expanded: &Expanded,
+        mut state: State,
+        context: Context,
+    ) -> Vec<State> {
         if state.variable(FIRST_STATUS).is_some() {
             Rc::make_mut(&mut state.shell.variables).remove(FIRST_STATUS);
         }
-        let mut states = self.redirect(&expanded, state, |this, state| {
+        let mut states = self.redirect(expanded, state, |this, state| {
             let function =
                 (expanded.words.first()).and_then(|name| this.functions.get(name.as_str()));
             match function.cloned() {
-                Some(body) => this.call_function(&body, &expanded, state, context),
-                None => this.command(&expanded.words, &expanded, state, context),
+                Some(body) => this.call_function(&body, expanded, state, context),
+                None => this.command(&expanded.words, expanded, state, context),
             }
         });
         // `echo` into a file fails if an earlier step has not made the directory.
         let file = expanded
             .output
+            .as_ref()
             .map(|(file, _)| file)
             .filter(|it| it.as_str().starts_with('/') && !it.as_str().starts_with("/dev/"));
         for last in states
             .iter_mut()
             .filter_map(|state| state.notes.last.as_mut())
         {
-            if file.is_some() && always_succeeds(&last.program) && last.line == command.line {
+            if file.is_some() && always_succeeds(&last.program) && last.line == expanded.line {
                 *last = Step::new(last.line, "a write to a file");
             }
         }
@@ -155,7 +183,13 @@ impl Interpreter<'_> {
                     .iter_mut()
                     .filter(|it| it.status != 0 && name == "exit")
                 {
-                    self.count_as_failure(state, false);
+                    self.count_as_failure(
+                        state,
+                        Context {
+                            is_tested: false,
+                            ..context
+                        },
+                    );
                 }
                 return states;
             }
@@ -199,7 +233,13 @@ impl Interpreter<'_> {
                 state.shell.arguments = Rc::new(rest.cloned().collect());
                 self.spend(state.shell.arguments.len());
             }
-            "trap" => state.shell.set_trap(arguments),
+            "trap" => {
+                // Its signal is noted, in case another trap takes its place.
+                if let Some(action) = arguments.first().filter(|it| holds_signal(it.as_str())) {
+                    self.run_text(action, Vec::new(), context);
+                }
+                state.shell.set_trap(arguments);
+            }
             "export" | "declare" | "typeset" | "local" | "readonly" => {
                 let exports = name == "export" || arguments.iter().any(|it| it.as_str() == "-x");
                 for argument in arguments.iter().filter(|it| !it.as_str().starts_with('-')) {

@@ -46,7 +46,9 @@ pub struct Interpreter<'a> {
     /// Those of the script that is running, on any path.
     pub(super) functions: HashMap<String, Arc<Node>>,
     /// Counts the commands as they are followed, to tell which came first.
-    pub(super) order: usize,
+    pub(crate) order: usize,
+    /// The last call of cfn-init, with its order.
+    pub(crate) last_init: Option<(usize, Step)>,
     budget: &'a mut Budget,
     parsed: HashMap<Text, Option<Rc<Script>>>,
     depth: usize,
@@ -59,6 +61,7 @@ impl<'a> Interpreter<'a> {
             resources,
             functions: HashMap::new(),
             order: 0,
+            last_init: None,
             budget,
             parsed: HashMap::new(),
             depth: 0,
@@ -85,6 +88,19 @@ impl<'a> Interpreter<'a> {
                 (self.boot).cannot_read(script.line(0), "a script that is not for a shell");
             }
             return vec![state.with_status(0)];
+        }
+        // The kernel passes all that follows the interpreter's path as one word.
+        let mut arguments = first
+            .as_str()
+            .trim_start_matches("#!")
+            .split_whitespace()
+            .skip(1);
+        if is_shebang
+            && arguments.next().is_some_and(|it| !it.starts_with("-S"))
+            && arguments.next().is_some()
+            && first.known().is_ok()
+        {
+            (self.boot.problems).push((first.line(0), UserDataProblem::WordsInShebang));
         }
         let options = if is_shebang { words.as_slice() } else { &[] };
         self.run_shell(script, options, state, context)
@@ -229,7 +245,6 @@ impl<'a> Interpreter<'a> {
             Node::Pipeline(commands) => self.pipeline(commands, state, context),
             Node::Background(inner) => {
                 let context = Context {
-                    never_fails: true,
                     is_in_background: true,
                     ..context
                 };
@@ -270,7 +285,7 @@ impl<'a> Interpreter<'a> {
         if state.status == 0 || state.jump.is_some() || context.is_tested || !is_noticed {
             return vec![state];
         }
-        self.count_as_failure(&mut state, false);
+        self.count_as_failure(&mut state, context);
         let failed = state.notes.last.clone();
         let mut states = match trap {
             Some(trap) => self.run_trap(&trap, state, context),
@@ -286,13 +301,14 @@ impl<'a> Interpreter<'a> {
     }
 
     /// Makes the last command the path's failed step, unless it has one.
-    pub(super) fn count_as_failure(&self, state: &mut State, is_tested: bool) {
+    pub(super) fn count_as_failure(&self, state: &mut State, context: Context) {
         if let (None, Some(step)) = (&state.failure, &state.notes.last) {
             state.failure = Some(Failure {
                 step: step.clone(),
                 order: self.order,
                 signals_before: state.signals.len(),
-                is_tested,
+                is_tested: context.is_tested,
+                is_in_background: context.is_in_background,
             });
         }
     }
@@ -437,6 +453,7 @@ impl<'a> Interpreter<'a> {
         let (mut waiting, ending) = split_by_status(self.run(condition, again, tested), true);
         let mut done = with_status(done.into_iter().chain(ending).collect(), 0);
         done.extend(left);
+        self.boot.waits_for_step |= waiting.iter().any(|state| state.failure.is_some());
         if !done.iter().any(|state| state.failure.is_none()) {
             waiting.retain(|state| state.failure.is_none());
             let line = waiting.iter().find_map(|state| state.notes.last.as_ref());

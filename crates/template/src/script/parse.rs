@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use brush_parser::ast::{self, BinaryPredicate, ExtendedTestExpr, UnaryPredicate};
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
-use brush_parser::{ParseError, Parser, ParserOptions, TokenizerError};
+use brush_parser::{
+    ParseError, ParserOptions, Token, TokenizerError, parse_tokens, uncached_tokenize_str,
+};
 
 use super::programs::{is_signal, names_signal_program};
 use super::syntax::{Node, Piece, Script, Simple, Word, WrittenSignal};
@@ -73,7 +75,27 @@ fn is_within_limits(script: &str) -> bool {
     script.len() <= MAX_SCRIPT && openings <= MAX_OPENINGS && script.lines().all(is_shallow)
 }
 
-/// A home directory is of no interest, and the parser panics on `~` with a long number.
+/// The parser panics on a number that is too large, before a redirection or after `~`.
+fn has_overflow(pair: &[Token]) -> bool {
+    let [Token::Word(word, place), next] = pair else {
+        return false;
+    };
+    let is_redirection =
+        matches!(next, Token::Operator(operator, _) if operator.starts_with(['<', '>']));
+    let is_descriptor = is_redirection
+        && word.bytes().all(|byte| byte.is_ascii_digit())
+        && place.end.index == next.location().start.index;
+    let digits = |rest: &str| {
+        rest.trim_start_matches(['+', '-'])
+            .bytes()
+            .take_while(u8::is_ascii_digit)
+            .count()
+    };
+    (is_descriptor && word.parse::<i32>().is_err())
+        || word.split('~').skip(1).any(|rest| digits(rest) > 18)
+}
+
+/// A home directory is of no interest.
 fn options() -> ParserOptions {
     ParserOptions {
         tilde_expansion_at_word_start: false,
@@ -106,7 +128,20 @@ impl Converter<'_> {
         // The parser takes the `;;` of this loop for that of a `case`.
         let text = &text.replace("((;;))", "((; ;))");
         let read = |end: &str| {
-            Parser::new(format!("{text}\n{end}\n").as_bytes(), &options()).parse_program()
+            let tokens =
+                uncached_tokenize_str(&format!("{text}\n{end}\n"), &options().tokenizer_options());
+            let tokens = tokens.map_err(|inner| ParseError::Tokenizing {
+                inner,
+                position: None,
+            })?;
+            match tokens
+                .windows(2)
+                .find(|pair| has_overflow(pair))
+                .and_then(<[_]>::first)
+            {
+                Some(token) => Err(ParseError::ParsingNear((*token.location().start).clone())),
+                None => parse_tokens(&tokens, &options()),
+            }
         };
         let line = |number: usize| self.source.line(self.first_line + number.saturating_sub(1));
         let last = text.lines().count();

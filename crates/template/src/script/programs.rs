@@ -183,6 +183,7 @@ impl Interpreter<'_> {
         mut state: State,
         context: Context,
     ) -> Vec<State> {
+        let has_timeout = words.iter().take(3).any(|word| word.as_str() == "timeout");
         let (words, mut environment) = without_wrappers(words);
         environment.extend(command.assignments.iter().cloned());
         let (line, Some((path, arguments))) = (command.line, words.split_first()) else {
@@ -196,6 +197,13 @@ impl Interpreter<'_> {
             return self.in_child(arguments, &environment, state, |this, state| {
                 this.run_file(&script, state, context)
             });
+        }
+        if name == "crontab"
+            && let Some(table) = state.input.as_ref().filter(|it| holds_signal(it.as_str()))
+        {
+            self.boot
+                .files_with_signal
+                .insert("the crontab".into(), table.line(0));
         }
         if let Some(kind) = self.kind_of_call(name, words) {
             return self.call(kind, words, command, &environment, state, context);
@@ -213,9 +221,30 @@ impl Interpreter<'_> {
             _ => false,
         };
         self.boot.reboots |= goes_down || name == "shutdown";
+        let never_ends = match name {
+            "sleep" => has("infinity"),
+            "tail" => has("-f") || has("-F"),
+            "cloud-init" => has("status") && has("--wait"),
+            _ => false,
+        };
+        let stops_boot = goes_down || (never_ends && !has_timeout && state.output.is_none());
         match name {
-            _ if goes_down && context.is_in_background => vec![state.with_status(0)],
-            _ if goes_down => {
+            _ if stops_boot && context.is_in_background => vec![state.with_status(0)],
+            "wait" => {
+                // With a job's id it passes on the failure of what ran in the background.
+                let has_failed = !arguments.is_empty()
+                    && state.failure.as_ref().is_some_and(|it| it.is_in_background);
+                vec![state.with_status(u8::from(has_failed))]
+            }
+            // If that fails, there is no cfn-signal to report it.
+            _ if words
+                .iter()
+                .any(|word| word.as_str().contains("cfn-bootstrap"))
+                && !name.ends_with("sh") =>
+            {
+                vec![state.with_status(0)]
+            }
+            _ if stops_boot => {
                 (state.jump, state.notes.end) = (Some(Jump::Halt), Some(step));
                 vec![state]
             }
@@ -263,7 +292,7 @@ impl Interpreter<'_> {
             None if context.never_fails => vec![state.with_status(0)],
             None => {
                 let mut failed = state.clone().with_status(1);
-                self.count_as_failure(&mut failed, context.is_tested);
+                self.count_as_failure(&mut failed, context);
                 vec![state.with_status(0), failed]
             }
         }
@@ -398,7 +427,17 @@ impl Interpreter<'_> {
         );
         let calls = &mut self.boot.calls;
         let index = match calls.iter().position(|known| known.is_same(&call)) {
-            Some(index) => index,
+            Some(index) => {
+                // What `$?` holds is reported only after a failure, and cfn-init's comes first.
+                let is_telling = state
+                    .failure
+                    .as_ref()
+                    .is_some_and(|it| it.step.is_cfn_init() || self.last_init.is_none());
+                if let Some(known) = calls.get_mut(index).filter(|_| is_telling) {
+                    known.status_of = call.status_of;
+                }
+                index
+            }
             None if calls.len() >= MAX_CALLS => {
                 return self
                     .boot

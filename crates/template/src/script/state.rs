@@ -17,7 +17,7 @@ pub enum Jump {
     Continue(u8),
     Return,
     Exit,
-    /// The host goes down, or a loop never ends. Nothing more is run.
+    /// The host goes down, or a command never ends. Nothing more is run.
     Halt,
 }
 
@@ -101,6 +101,7 @@ impl State {
             (
                 failure.signals_before,
                 failure.is_tested,
+                failure.is_in_background,
                 is_told_apart.then_some(failure.step.line),
             )
         };
