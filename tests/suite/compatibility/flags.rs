@@ -55,6 +55,19 @@ fn in_use(flag: &str, aws: &Aws, pki: &Pki) -> String {
         "--heat-url" => format!("{url}/heat/1"),
         "--heat-token-file" => format!("{token} --heat-url {url}/heat/1"),
         "--lifecycle-hook" => "launch".into(),
+        "--etcd-server-name"
+        | "--http-server-name"
+        | "--kube-node-name"
+        | "--kube-startup-taints"
+        | "--reason"
+        | "--drain"
+        | "--on-return"
+        | "--profile" => "word".into(),
+        "--kubeconfig" | "--lock-key" | "--data-dir" | "--env-file" => "/nonexistent".into(),
+        "--kube-timeout" | "--drain-timeout" => "PT1M".into(),
+        "--heat-style" => format!("native --heat-url {url}/heat/1"),
+        "--on-timeout" => "continue".into(),
+        "--peer-url" => "http://127.0.0.1:2380".into(),
         _ => String::new(),
     };
     let check = match flag {
@@ -85,6 +98,35 @@ fn each_flag_of_the_checking_commands_is_accepted() {
                 .run(&format!("{line} {}", in_use(&flag, &aws, &pki)));
             // There is no bus and no etcd, so any verdict will do. 2 is a refusal of the flags.
             assert!(matches!(ran.code, 0 | 1 | 3), "{ran}");
+        }
+    }
+}
+
+/// A flag and its value are read before the configuration, so the error tells which was refused.
+#[test]
+fn each_flag_that_0_2_0_added_is_accepted() {
+    let text = include_str!("../../cases/0.2.0/flags.json");
+    let (aws, pki) = (Aws::start(), Pki::new());
+    let template = repository().join("packaging/cloudformation/workers.yaml");
+    for (command, flags) in serde_json::from_str::<BTreeMap<String, Vec<String>>>(text).unwrap() {
+        for flag in flags {
+            let words = match (command.as_str(), flag.as_str()) {
+                (_, "--template" | "--parameter") => format!(
+                    "--template '{}' --parameter TimeoutMinutes=30",
+                    template.display()
+                ),
+                ("lock", "--command-timeout") => format!("{flag} 1m"),
+                _ => in_use(&flag, &aws, &pki),
+            };
+            let (last, error) = match command.as_str() {
+                "explain" => ("--stack prod --profile absent", "absent"),
+                _ => ("--config /absent.toml", "/absent.toml"),
+            };
+            aws.agent()
+                .run(&format!("{command} {words} {last}"))
+                .exits(2)
+                .says(error)
+                .never_says("unexpected argument");
         }
     }
 }
@@ -153,19 +195,22 @@ fn settings(listing: &str) -> Vec<(&str, &str)> {
 
 #[test]
 fn each_configuration_key_is_read_as_it_was() {
-    let file = repository().join("tests/cases/0.1.0/every-key.toml");
-    let line = format!("config --config '{}'", file.display());
-    let ran = Aws::start().agent().run(&line).exits(0);
-    let (then, now) = (
-        settings(include_str!("../../cases/0.1.0/every-key.listing")),
-        settings(&ran.stdout),
-    );
-    assert!(then.len() > 60);
-    for setting in then {
-        assert!(
-            setting.1.is_empty() || now.contains(&setting),
-            "{setting:?} is missing: {ran}"
+    for release in ["0.1.0", "0.2.0"] {
+        let cases = repository().join("tests/cases").join(release);
+        let line = format!(
+            "config --config '{}'",
+            cases.join("every-key.toml").display()
         );
+        let ran = Aws::start().agent().run(&line).exits(0);
+        let listing = std::fs::read_to_string(cases.join("every-key.listing")).unwrap();
+        let (then, now) = (settings(&listing), settings(&ran.stdout));
+        assert!(then.len() > 60);
+        for setting in then {
+            assert!(
+                setting.1.is_empty() || now.contains(&setting),
+                "{setting:?} is missing: {ran}"
+            );
+        }
     }
 }
 
@@ -173,7 +218,9 @@ fn each_configuration_key_is_read_as_it_was() {
 fn the_units_and_the_make_targets_keep_their_names() {
     let names: Value = serde_json::from_str(include_str!("../../cases/0.1.0/names.json")).unwrap();
     let list = |kind: &str| serde_json::from_value::<Vec<String>>(names[kind].clone()).unwrap();
-    for unit in list("units") {
+    let added: Value = serde_json::from_str(include_str!("../../cases/0.2.0/names.json")).unwrap();
+    let added: Vec<String> = serde_json::from_value(added["units"].clone()).unwrap();
+    for unit in list("units").into_iter().chain(added) {
         assert!(repository().join("units").join(&unit).is_file(), "{unit}");
     }
     for target in list("make") {

@@ -3,6 +3,24 @@
 use serde_json::Value;
 use testbed::{Aws, Cluster, Reply};
 
+use crate::explain::histories::{CONSOLE, rejected_with, report};
+
+fn names_of_0_2_0() -> Value {
+    serde_json::from_str(include_str!("../../cases/0.2.0/names.json")).unwrap()
+}
+
+#[test]
+fn explain_keeps_its_json_fields() {
+    let report = report(&rejected_with(CONSOLE), 0);
+    for pointer in names_of_0_2_0()["explain"].as_array().unwrap() {
+        let field = report.pointer(pointer.as_str().unwrap());
+        assert!(
+            field.is_some_and(|it| !it.is_null()),
+            "{pointer} in {report}"
+        );
+    }
+}
+
 #[test]
 fn each_exit_code_keeps_its_meaning() {
     let resource = "signal-resource --logical-resource-id Nodes --unique-id i-1 --status SUCCESS";
@@ -66,7 +84,11 @@ fn each_json_field_keeps_its_type_and_each_metric_its_labels() {
 
     let report = aws.run(&flags).exits(0).report();
     assert_eq!(report["schema"], 1);
-    for (pointer, kind) in names["json"].as_object().unwrap() {
+    let added = names_of_0_2_0();
+    for (pointer, kind) in [&names, &added]
+        .into_iter()
+        .flat_map(|it| it["json"].as_object().unwrap())
+    {
         let found = match report.pointer(pointer) {
             Some(Value::Number(_)) => "number",
             Some(Value::String(_)) => "string",
@@ -83,6 +105,8 @@ fn each_json_field_keeps_its_type_and_each_metric_its_labels() {
         doctor.report()["policy"]["Statement"].is_array(),
         "{doctor}"
     );
+
+    assert!(doctor.report()["etcd_role"].is_array(), "{doctor}");
 
     let metrics = aws.run(&format!("{flags} --format prometheus")).exits(0);
     // `name{a="x",b="y"} 1` becomes `name{a,b}`.

@@ -204,8 +204,12 @@ fn what_hides_the_answer_is_named() {
             "the next boot",
         ),
         ("docker run tools SIGNAL", "docker, which is given a signal"),
-        ("echo '@reboot SIGNAL' | crontab -\nreboot", "from the crontab"),
-        ("$TOOL --resource Node",
+        (
+            "echo '@reboot SIGNAL' | crontab -\nreboot",
+            "from the crontab",
+        ),
+        (
+            "$TOOL --resource Node",
             "whose name is in the shell variable TOOL",
         ),
         (

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::{Agent, Aws, Host, Pki, Running, repository, tool, words};
+use crate::{Agent, Aws, Host, Pki, Running, binary, repository, tool, words};
 
 pub const LAUNCH_HOOK: &str = "ready";
 pub const TERMINATE_HOOK: &str = "leave";
@@ -46,6 +46,8 @@ pub struct LaunchTemplate {
     pub pki: Option<Arc<Pki>>,
     /// With a store, `join` keeps watch, and a timer saves snapshots.
     pub store: Option<StoreSetup>,
+    /// A binary of 0.2.0, which runs in place of the one under test.
+    pub old_binary: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -83,6 +85,7 @@ impl LaunchTemplate {
             is_broken: false,
             pki: None,
             store: None,
+            old_binary: None,
         }
     }
 
@@ -233,6 +236,7 @@ impl Instance {
             .iter()
             .flat_map(|it| it.variables.clone());
         let agent = self.aws.agent().env("PATH", path).envs(variables);
+        let agent = agent.through([self.template.old_binary.clone().unwrap_or_else(binary)]);
         self.host.visit(|| agent.spawn(&line))
     }
 
@@ -249,8 +253,9 @@ impl Instance {
     }
 
     pub(super) fn run_user_data(&mut self) {
+        let join = (self.template.old_binary.as_ref()).map_or("join --watch", |_| "join");
         self.processes = match self.template.tooling {
-            Tooling::CfnReady => [("leave", "leave"), ("join", "join --watch"), ("run", "run")]
+            Tooling::CfnReady => [("leave", "leave"), ("join", join), ("run", "run")]
                 .map(|(name, line)| (name, self.spawn(line)))
                 .into(),
             Tooling::Usual => {
