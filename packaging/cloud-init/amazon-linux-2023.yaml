@@ -4,7 +4,7 @@
 # launch template must set InstanceMetadataTags to enabled, or its role allow ec2:DescribeTags.
 runcmd:
   - set -e
-  - curl -fsSL --retry 5 --retry-all-errors -o /opt/cfn-ready https://example.com/cfn-ready-0.2.0-x86_64
+  - curl -fsSL --retry 5 --retry-all-errors -o /opt/cfn-ready https://example.com/cfn-ready-0.3.0-x86_64
   - echo 'SHA256  /opt/cfn-ready' | sha256sum -c
   - chmod +x /opt/cfn-ready
   # It returns at once and watches cloud-init, so a failure further down is signalled too.

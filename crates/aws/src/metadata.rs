@@ -1,12 +1,14 @@
 //! The instance metadata service. It is never reached through a proxy.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
 use aws_smithy_types::DateTime;
 use aws_smithy_types::date_time::Format;
 use base::{PrivateUrl, Secret};
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, WeakShared};
 use host::http::{Failure, NetError, Reply, Request, Route};
 use host::{switch, variable};
 use http::Method;
@@ -50,10 +52,13 @@ struct RoleKeys {
     expiration: Option<String>,
 }
 
+type TokenRequest = LocalBoxFuture<'static, Result<Option<Secret>, AwsError>>;
+
 pub struct Metadata {
     /// The service's address, or why it is not to be used.
     base: Result<Url, String>,
     token: RefCell<Option<Secret>>,
+    token_request: Cell<Option<WeakShared<TokenRequest>>>,
     /// The parsed identity document, and its exact text, which the signature covers.
     identity: OnceCell<(Identity, Secret)>,
 }
@@ -89,6 +94,7 @@ impl Metadata {
         Metadata {
             base,
             token: RefCell::new(None),
+            token_request: Cell::new(None),
             identity: OnceCell::new(),
         }
     }
@@ -189,24 +195,23 @@ impl Metadata {
             .map_err(unreachable)
     }
 
-    /// The IMDSv2 token, or `None` to fall back to IMDSv1. A timeout falls back too, because in a
-    /// container a hop limit of 1 drops the reply that carries the token.
+    /// The IMDSv2 token, or `None` to fall back to IMDSv1. Calls that run side by side share one request for it.
     async fn token(&self) -> Result<Option<Secret>, AwsError> {
         if let Some(token) = self.token.borrow().clone() {
             return Ok(Some(token));
         }
-        let may_fall_back = !switch("AWS_EC2_METADATA_V1_DISABLED");
-        let lifetime = ("x-aws-ec2-metadata-token-ttl-seconds", Secret::new("21600"));
-        match send(Method::PUT, self.url("api/token")?, Some(lifetime)).await {
-            Ok(reply) if reply.status == 200 && is_token(&reply.text()) => {
-                self.token.replace(Some(Secret::new(reply.text().trim())));
-                Ok(self.token.borrow().clone())
-            }
-            Ok(reply) if may_fall_back && matches!(reply.status, 403..=405) => Ok(None),
-            Ok(reply) => Err(unexpected(&reply)),
-            Err(error) if may_fall_back && error.failure == Failure::Timeout => Ok(None),
-            Err(error) => Err(unreachable(error)),
-        }
+        let open = self
+            .token_request
+            .take()
+            .and_then(|request| request.upgrade());
+        let request = match open.filter(|request| request.peek().is_none()) {
+            Some(request) => request,
+            None => request_token(self.url("api/token")?).boxed_local().shared(),
+        };
+        self.token_request.set(request.downgrade());
+        let token = request.await?;
+        self.token.replace(token.clone());
+        Ok(token)
     }
 
     fn url(&self, path: &str) -> Result<Url, AwsError> {
@@ -216,6 +221,22 @@ impl Metadata {
             url.path().trim_end_matches('/')
         ));
         Ok(url)
+    }
+}
+
+/// A timeout falls back to IMDSv1 too, because in a container a hop limit of 1 drops the reply that
+/// carries the token.
+async fn request_token(url: Url) -> Result<Option<Secret>, AwsError> {
+    let may_fall_back = !switch("AWS_EC2_METADATA_V1_DISABLED");
+    let lifetime = ("x-aws-ec2-metadata-token-ttl-seconds", Secret::new("21600"));
+    match send(Method::PUT, url, Some(lifetime)).await {
+        Ok(reply) if reply.status == 200 && is_token(&reply.text()) => {
+            Ok(Some(Secret::new(reply.text().trim())))
+        }
+        Ok(reply) if may_fall_back && matches!(reply.status, 403..=405) => Ok(None),
+        Ok(reply) => Err(unexpected(&reply)),
+        Err(error) if may_fall_back && error.failure == Failure::Timeout => Ok(None),
+        Err(error) => Err(unreachable(error)),
     }
 }
 

@@ -82,7 +82,10 @@ pub fn all(scale: usize) -> Vec<(&'static str, String)> {
         (
             "Many branches",
             repeated(30, &|number| {
-                format!("if [ -f /{number} ]; then V{number}=a; setup; fi\n")
+                format!(
+                    "if [ -f /{number} ]; then V{}=a{number}; setup; fi\n",
+                    number % 30
+                )
             }),
         ),
         (

@@ -102,3 +102,14 @@ fn a_state_that_cannot_be_read_holds_a_signal_no_longer_than_the_budget() {
             < 12
     );
 }
+
+#[test]
+fn requests_that_run_side_by_side_share_one_token() {
+    let aws = Aws::start();
+    aws.run("--exit-code 0 --id i-1").exits(0);
+    let requests = aws.server.requests();
+    let for_token = requests
+        .iter()
+        .filter(|it| it.target.ends_with("api/token"));
+    assert_eq!(for_token.count(), 1);
+}

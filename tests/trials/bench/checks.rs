@@ -33,7 +33,7 @@ pub fn etcd() {
     header();
     show(
         "`check --etcd`, healthy",
-        2.5,
+        2.0,
         race(101, [ours(""), peer(0)]),
     );
     cluster.signal(2, Signal::SIGSTOP);

@@ -119,14 +119,23 @@ impl StackSpec {
     }
 
     pub(super) async fn address(&self, aws: &Aws, state: &AuthState) -> Result<Address, AwsError> {
-        let ((stack, resource), id) = (self.names(aws).await?, aws.id().await?.value);
-        aws.api.endpoint(Service::CLOUDFORMATION).await?;
-        if self.auth != AuthChoice::Instance {
-            aws.api.region().await?;
-            state
-                .no_credentials
-                .replace(aws.api.credentials().await.err());
-        }
+        // The id comes first, since its document also has the region, which the credentials need.
+        let id = match aws.id().await {
+            Ok(id) => id.value,
+            // Without a metadata service, the names are the first thing to give.
+            Err(error) if error.is_turned_off() => return self.names(aws).await.and(Err(error)),
+            Err(error) => return Err(error),
+        };
+        let prepare = async {
+            aws.api.endpoint(Service::CLOUDFORMATION).await?;
+            if self.auth != AuthChoice::Instance {
+                aws.api.region().await?;
+                (state.no_credentials).replace(aws.api.credentials().await.err());
+            }
+            Ok(())
+        };
+        let (names, prepared): (_, Result<_, AwsError>) = tokio::join!(self.names(aws), prepare);
+        let ((stack, resource), ()) = (names?, prepared?);
         let name = format!("stack:{}/{resource}", stack_name(&stack));
         Ok(Address::new(name.clone(), id, &name))
     }

@@ -18,6 +18,8 @@ use crate::text::{Source, Text};
 /// How deep commands may nest, counting functions and the scripts that scripts run.
 const MAX_DEPTH: usize = 100;
 const MAX_PATHS: usize = 100;
+/// Paths are copied and compared with all their variables.
+const MAX_VARIABLES: usize = 300;
 
 /// Where a command stands.
 #[derive(Clone, Copy, Default)]
@@ -183,9 +185,10 @@ impl<'a> Interpreter<'a> {
         if active.is_empty() {
             return states;
         }
-        if self.depth >= MAX_DEPTH || count > MAX_PATHS {
+        let has_too_many = |state: &State| state.shell.variables.len() > MAX_VARIABLES;
+        if self.depth >= MAX_DEPTH || count > MAX_PATHS || active.iter().any(has_too_many) {
             let line = active.iter().find_map(|state| state.notes.last.as_ref());
-            let cause = "a script that has too many paths, or calls itself";
+            let cause = "a script that has too many paths or variables, or calls itself";
             (self.boot).cannot_read(line.map_or(1, |step| step.line), cause);
             return Vec::new();
         }
