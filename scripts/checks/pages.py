@@ -1,4 +1,4 @@
-"""pages.py BINARY PAGE...   Has the binary parse every configuration and command line in Markdown pages.
+"""pages.py BINARY PAGE...   Has the binary parse every configuration and command line in Markdown pages, and checks their links.
 
 It reads toml, sh, console, ini and yaml blocks. A synopsis, or a mistake on purpose, belongs in a text block.
 """
@@ -49,6 +49,21 @@ def fault_of(binary: Binary, language: str, text: str) -> str | None:
     return None
 
 
+def anchors_of(page: Path) -> set[str]:
+    """The headings, as GitHub turns them into anchors."""
+    headings = re.findall(r"^#+ (.*)$", BLOCK.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def broken_links(page: Path) -> list[str]:
+    faults = []
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+        target = page.parent / path if path else page
+        if not target.exists() or (anchor and anchor not in anchors_of(target)):
+            faults.append(f"{page}: the link to {path}#{anchor} is broken")
+    return faults
+
+
 def check(binary: Binary, pages: list[Path]) -> list[str]:
     faults = [f"this mistake passed: {text}" for language, text in MISTAKES if not fault_of(binary, language, text)]
     for page in pages:
@@ -57,6 +72,7 @@ def check(binary: Binary, pages: list[Path]) -> list[str]:
             if fault := fault_of(binary, block[1], textwrap.dedent(block[2])):
                 line = text.count("\n", 0, block.start()) + 1
                 faults.append(f"{page}:{line}: {fault}")
+        faults += broken_links(page)
         print(f"{page}: {binary.calls} command lines, {binary.configurations} configurations")
     return faults
 
