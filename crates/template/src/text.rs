@@ -193,7 +193,7 @@ impl Text {
         })
     }
 
-    /// What follows the first `separator`, and what comes before it.
+    /// What comes before the first `separator`, and what follows it.
     pub fn split_once(&self, separator: &str) -> Option<(Text, Text)> {
         let start = self.text.find(separator)?;
         let rest = start + separator.len()..self.text.len();

@@ -9,7 +9,7 @@ use template::text::Unknown;
 
 use super::findings::Findings;
 use super::rules::Rule;
-use super::waits::{RESOURCE_SIGNAL, ROLLING, WILL_REPLACE};
+use super::waits::{RESOURCE_SIGNAL, ROLLING, WILL_REPLACE, awaited};
 
 /// `sent` is how many signals are seen to be sent to it.
 pub fn judge(resource: &Resource, sent: usize, findings: &mut Findings) {
@@ -61,13 +61,6 @@ pub fn judge_grace_period(group: &Resource, resources: &Resources, findings: &mu
 
 /// A finding with its line, if there is one.
 type Judged = Result<Option<(usize, Diagnosis)>, Unknown>;
-
-fn awaited(resource: &Resource) -> Option<&Item> {
-    resource
-        .body
-        .at(RESOURCE_SIGNAL)
-        .and_then(|signal| signal.get("Count"))
-}
 
 /// An instance or a wait condition.
 fn of_single(resource: &Resource, sent: usize) -> Judged {

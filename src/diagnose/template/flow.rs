@@ -63,7 +63,7 @@ fn may_signal_after_reboot(signals: &BootSignals) -> bool {
     signals.boot.runs_in_each_boot || !signals.boot.files_with_signal.is_empty()
 }
 
-fn describe(step: &Step) -> String {
+pub fn describe(step: &Step) -> String {
     format!("{} at line {}", step.program, step.line)
 }
 
@@ -97,11 +97,10 @@ pub fn judge_failures(signals: &BootSignals, findings: &mut Findings) -> Failure
             .all
             .iter()
             .any(|signal| signal.status == SentStatus::Failure);
-    let comes_first = |is_wanted: &dyn Fn(&Failure) -> bool| {
-        let is_before = |(failure, _, outcome): &&(&Failure, _, Outcome)| {
-            is_wanted(failure) && !matches!(outcome, Outcome::SuccessBefore(_))
-        };
-        failed.iter().any(|entry| is_before(&entry))
+    let comes_first = |is_init: bool| {
+        failed.iter().any(|(other, _, outcome)| {
+            (!is_init || other.step.is_cfn_init()) && !matches!(outcome, Outcome::SuccessBefore(_))
+        })
     };
     let problem = |(failure, path, outcome): &(&Failure, &BootPath, Outcome)| {
         let (step, is_init) = (&failure.step, failure.step.is_cfn_init());
@@ -123,9 +122,7 @@ pub fn judge_failures(signals: &BootSignals, findings: &mut Findings) -> Failure
                     false_success(failure, signals.call_of(signal)?.status_of.as_ref()),
                 ))
             }
-            Outcome::SuccessBefore(signal)
-                if !comes_first(&|other| !is_init || other.step.is_cfn_init()) =>
-            {
+            Outcome::SuccessBefore(signal) if !comes_first(is_init) => {
                 let text = format!("SUCCESS is sent before {} has run", describe(step));
                 Some((
                     signal.line,

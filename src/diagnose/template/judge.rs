@@ -21,7 +21,7 @@ use super::quorum::QuorumCheck;
 use super::reader::Reader;
 use super::receivers::{Owner, Receivers};
 use super::rules::Rule;
-use super::signal::{Program, SignalTarget};
+use super::signal::{BootSignals, Program, SignalTarget};
 use super::{cfn_init, counts, role, setup, targets, waits};
 use crate::config::Plan;
 
@@ -207,7 +207,7 @@ fn judge_resources(
             .iter()
             .find(|owner| std::ptr::eq(owner.resource, resource))
         {
-            judge_targets(owner, resources, false, findings);
+            judge_targets(resource, &owner.signals, resources, false, findings);
         }
     }
     if findings.is_empty() {
@@ -267,12 +267,12 @@ fn judge_boot(
 }
 
 fn judge_targets(
-    owner: &Owner,
+    group: &Resource,
+    signals: &BootSignals,
     resources: &Resources,
     is_leave_running: bool,
     findings: &mut Findings,
 ) {
-    let (group, signals) = (owner.resource, &owner.signals);
     targets::judge(group, signals, resources, findings);
     if group.is(GROUP) {
         QuorumCheck {
@@ -372,13 +372,13 @@ pub(crate) fn judge_on_instance(
             is_own_stack: true,
         }];
     }
-    let owner = Owner {
-        resource: owner,
-        signals,
-        is_in_doubt: true,
-        failures: FailureHandling::Reported,
-    };
-    judge_targets(&owner, &resources, instance.is_leave_running, &mut findings);
+    judge_targets(
+        owner,
+        &signals,
+        &resources,
+        instance.is_leave_running,
+        &mut findings,
+    );
     findings.finish([])
 }
 
@@ -398,7 +398,7 @@ fn evaluate(
             "it has more than {MAX_RESOURCES} resources, or its functions make more than {} MiB of values",
             BUDGET >> 20
         );
-        findings.add(line, Rule::TEMPLATE.finding(Grade::NotChecked, text));
+        findings.add(line, Rule::TEMPLATE.not_checked(text));
         return None;
     };
     report_conditions(document, &resources, findings);
@@ -406,10 +406,9 @@ fn evaluate(
         return Some(resources);
     };
     let diagnosis = if resources.left_out.iter().any(|absent| absent == name) {
-        Rule::TEMPLATE.finding(
-            Grade::NotChecked,
-            format!("with these parameters, the condition of {name} leaves it out"),
-        )
+        Rule::TEMPLATE.not_checked(format!(
+            "with these parameters, the condition of {name} leaves it out"
+        ))
     } else {
         let near = nearest(
             name,
@@ -417,7 +416,7 @@ fn evaluate(
         );
         Diagnosis {
             fix: near.map(|near| format!("give --resource {near}")),
-            ..Rule::TEMPLATE.finding(Grade::Fault, format!("the template has no resource {name}"))
+            ..Rule::TEMPLATE.fault(format!("the template has no resource {name}"))
         }
     };
     findings.add(line, diagnosis);
@@ -429,7 +428,7 @@ fn report_conditions(document: &Document, resources: &Resources, findings: &mut 
     let defined = |name: &str| document.section("Conditions")?.entry(name);
     if let Some(circular) = resources.circular_condition.as_deref().and_then(defined) {
         let text = format!("the condition {} depends on itself", circular.key);
-        findings.add(circular.line, Rule::TEMPLATE.finding(Grade::Fault, text));
+        findings.add(circular.line, Rule::TEMPLATE.fault(text));
     }
     for resource in &resources.all {
         if let Some(condition) = resource.body.get("Condition")
@@ -440,10 +439,7 @@ fn report_conditions(document: &Document, resources: &Resources, findings: &mut 
                 "{} has the condition {name}, which is not defined here",
                 resource.name
             );
-            findings.add(
-                condition.line,
-                Rule::TEMPLATE.finding(Grade::NotChecked, text),
-            );
+            findings.add(condition.line, Rule::TEMPLATE.not_checked(text));
         }
     }
 }

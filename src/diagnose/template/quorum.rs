@@ -1,7 +1,6 @@
 //! Whether an update of a group of etcd members can cost the cluster its quorum.
 
 use aws::signal::TargetSpec;
-use base::Grade;
 use etcd::{ClusterSize, EtcdSpec, Level};
 use template::resources::{Resource, Resources};
 use template::text::{Text, Unknown};
@@ -79,16 +78,14 @@ impl<'a> QuorumCheck<'a, '_> {
         let (line, termination_guard) = (self.group.body.line, self.termination_guard());
         for Risk { line, text, fix } in risks {
             let diagnosis = match termination_guard {
-                TerminationGuard::Held => Rule::ETCD_UPDATE.finding(
-                    Grade::Pass,
-                    format!("`leave` lets members go one by one. Without it, {text}"),
-                ),
-                TerminationGuard::UpToImage => Rule::ETCD_UPDATE.finding(
-                    Grade::NotChecked,
-                    format!("{text}, unless the image enables {LEAVE_UNIT}.service"),
-                ),
+                TerminationGuard::Held => Rule::ETCD_UPDATE.pass(format!(
+                    "`leave` lets members go one by one. Without it, {text}"
+                )),
+                TerminationGuard::UpToImage => Rule::ETCD_UPDATE.not_checked(format!(
+                    "{text}, unless the image enables {LEAVE_UNIT}.service"
+                )),
                 TerminationGuard::Missing(_) => Rule::ETCD_UPDATE
-                    .finding(Grade::Fault, text)
+                    .fault(text)
                     .fix(format!("{fix}; or {ADD_LEAVE}")),
             };
             self.findings.add(line, diagnosis);
@@ -96,18 +93,14 @@ impl<'a> QuorumCheck<'a, '_> {
         let exposed =
             format!("a rollback or a scale-in of {name} can terminate a member that quorum needs");
         let diagnosis = match termination_guard {
-            TerminationGuard::Held => Rule::ETCD_LEAVE.finding(
-                Grade::Pass,
-                format!(
-                    "a terminate hook and `leave` hold each member of {name} until it can be spared"
-                ),
-            ),
-            TerminationGuard::UpToImage => Rule::ETCD_LEAVE.finding(
-                Grade::Warning,
-                format!("nothing here starts {LEAVE_UNIT}.service; without it, {exposed}"),
-            ),
+            TerminationGuard::Held => Rule::ETCD_LEAVE.pass(format!(
+                "a terminate hook and `leave` hold each member of {name} until it can be spared"
+            )),
+            TerminationGuard::UpToImage => Rule::ETCD_LEAVE.warning(format!(
+                "nothing here starts {LEAVE_UNIT}.service; without it, {exposed}"
+            )),
             TerminationGuard::Missing(what) => Rule::ETCD_LEAVE
-                .finding(Grade::Warning, format!("{what}, so {exposed}"))
+                .warning(format!("{what}, so {exposed}"))
                 .fix(ADD_LEAVE),
         };
         self.findings.add(line, diagnosis);
@@ -253,7 +246,7 @@ impl<'a> QuorumCheck<'a, '_> {
             self.findings.add(
                 hook.properties.line,
                 Rule::ETCD_LEAVE
-                    .finding(Grade::Warning, text)
+                    .warning(text)
                     .fix("move it into the group's LifecycleHookSpecificationList"),
             );
         }

@@ -194,10 +194,7 @@ impl Reader<'_, '_> {
                 Some(self.with_agent(Program::Unit, line, configured.cloned(), is_configured))
             }
             CallKind::Hidden => {
-                let program = call
-                    .words
-                    .first()
-                    .map_or("", |it| program_name(it.as_str()));
+                let program = program_of(&call.words);
                 let source = match call.words.first().and_then(Text::sole_unknown) {
                     Some(source) => format!("a program whose name is in {source}"),
                     None => format!("{program}, which is given a signal or a wait handle"),
@@ -261,11 +258,8 @@ impl Reader<'_, '_> {
         let parsed = parsable(&words, self.resources, |name| {
             self.findings.is_parameter(name)
         });
-        let program = words.first().map_or("", |it| program_name(it.as_str()));
-        let is_aws = call
-            .words
-            .first()
-            .is_some_and(|it| program_name(it.as_str()) == "aws");
+        let program = program_of(&words);
+        let is_aws = program_of(&call.words) == "aws";
         let what = format!(
             "the command line of {}",
             if is_aws { "aws" } else { program }
@@ -465,9 +459,13 @@ fn script_signal(line: usize) -> SentSignal {
     }
 }
 
+fn program_of(words: &[Text]) -> &str {
+    words.first().map_or("", |it| program_name(it.as_str()))
+}
+
 /// The words as our parsers take them: without `python3`, and with `cfn-ready` for `aws cloudformation`.
 fn as_own_command_line(words: &[Text]) -> Vec<Text> {
-    let program = words.first().map_or("", |it| program_name(it.as_str()));
+    let program = program_of(words);
     let verb = words
         .iter()
         .position(|word| word.as_str() == "signal-resource");

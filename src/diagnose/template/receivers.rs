@@ -192,8 +192,8 @@ impl<'a> Receivers<'a> {
                 let mut text = format!("{} reaches {name}", signal.program.name());
                 if let Some(step) = step.as_ref().filter(|_| signal.program == Program::Script) {
                     text += &format!(
-                        ", and says FAILURE if {} at line {} fails",
-                        step.program, step.line
+                        ", and says FAILURE if {} fails",
+                        super::flow::describe(step)
                     );
                 }
                 findings.add(signal.line, Rule::SIGNAL_REACHED.pass(text));

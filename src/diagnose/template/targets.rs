@@ -87,7 +87,7 @@ fn other_resource(
             .filter(|near| *near != name && !is_left_waiting)
             .unwrap_or(owner_name);
         Rule::TARGET
-            .finding(Grade::Fault, format!("{owner_name} signals {name}, {why}"))
+            .fault(format!("{owner_name} signals {name}, {why}"))
             .fix(format!("name the resource {meant}"))
     };
     Some(match resources.named(name) {
@@ -106,27 +106,26 @@ fn other_resource(
             wrong("which its condition leaves out")
         }
         None if is_own_stack || is_left_waiting => wrong("which the template does not have"),
-        None => Rule::TARGET.finding(
-            Grade::NotChecked,
-            format!("{owner_name} signals {name}, which may be in another stack"),
-        ),
+        None => Rule::TARGET.not_checked(format!(
+            "{owner_name} signals {name}, which may be in another stack"
+        )),
     })
 }
 
 fn handle(url: &url::Url, condition: Option<&Resource>) -> Option<Diagnosis> {
-    let fault = |text: String| Rule::TARGET.finding(Grade::Fault, text);
     match (url.as_str().strip_prefix(HANDLE_URL), condition) {
         (Some(name), None) => Some(
-            fault(format!("no wait condition has the handle {name}"))
+            Rule::TARGET
+                .fault(format!("no wait condition has the handle {name}"))
                 .fix("add one, or signal the resource"),
         ),
         (Some(_), Some(_)) => None,
-        (None, _) if expiry::has_passed(url) => {
-            Some(fault("the handle's URL has expired".into()).fix(expiry::FIX))
-        }
-        (None, _) => {
-            Some(Rule::TARGET.finding(Grade::NotChecked, "the handle is not one of this template"))
-        }
+        (None, _) if expiry::has_passed(url) => Some(
+            Rule::TARGET
+                .fault("the handle's URL has expired")
+                .fix(expiry::FIX),
+        ),
+        (None, _) => Some(Rule::TARGET.not_checked("the handle is not one of this template")),
     }
 }
 

@@ -93,12 +93,13 @@ pub fn waits(resource: &Resource) -> bool {
         || resource.is(WAIT_CONDITION)
 }
 
+/// The number of signals that a `CreationPolicy` names.
+pub fn awaited(resource: &Resource) -> Option<&Item> {
+    resource.body.at(RESOURCE_SIGNAL)?.get("Count")
+}
+
 pub fn has_count_of_zero(resource: &Resource) -> bool {
-    let count = resource
-        .body
-        .at(RESOURCE_SIGNAL)
-        .and_then(|signal| signal.get("Count"));
-    count.is_some_and(|count| count.number() == Ok(0))
+    awaited(resource).is_some_and(|count| count.number() == Ok(0))
 }
 
 /// Judges one resource that waits for signals or is sent some.
@@ -391,15 +392,15 @@ fn followed(stated: &str, theirs: Duration, timing: Timing, has_hook: bool) -> D
         let most = format_duration(MIN_HOOK_WAIT);
         let text =
             format!("{stated}, and cfn-ready waits for up to {most}, which any launch hook allows");
-        return Rule::DEADLINE.finding(Grade::Pass, text);
+        return Rule::DEADLINE.pass(text);
     }
     if theirs < DEADLINE_MARGIN + timing.stable_for + BOOT {
         let text = format!("{stated}, which leaves under a minute for the boot");
-        return Rule::DEADLINE.finding(Grade::Warning, text).fix("raise it");
+        return Rule::DEADLINE.warning(text).fix("raise it");
     }
     let margin = format_duration(DEADLINE_MARGIN);
     let text = format!("{stated}, and cfn-ready's deadline is {margin} before it ends");
-    Rule::DEADLINE.finding(Grade::Pass, text)
+    Rule::DEADLINE.pass(text)
 }
 
 /// Their clock starts at the launch, and ours only when the agent does.
@@ -412,16 +413,15 @@ fn outlasts(rule: Rule, stated: &str, theirs: Duration, timing: Timing, fix: Str
         let text = format!(
             "{stated}, which does not outlast cfn-ready's deadline of {deadline}: it would time out before it hears a reason"
         );
-        rule.finding(Grade::Fault, text).fix(fix)
+        rule.fault(text).fix(fix)
     } else if theirs < ours + BOOT {
         let text = format!(
             "{stated}, which leaves under a minute for the boot beside cfn-ready's deadline of {deadline}"
         );
-        rule.finding(Grade::Warning, text).fix(fix)
+        rule.warning(text).fix(fix)
     } else {
-        rule.finding(
-            Grade::Pass,
-            format!("{stated}, which outlasts cfn-ready's deadline of {deadline}"),
-        )
+        rule.pass(format!(
+            "{stated}, which outlasts cfn-ready's deadline of {deadline}"
+        ))
     }
 }

@@ -38,6 +38,7 @@ fn each_usual_way_of_passing_on_a_failure_is_ok() {
         "cat >/opt/setup <<'E'\n#!/bin/sh -e\nINIT\necho done\nE\n/opt/setup\nSIGNAL -e $?",
         "INIT\nSIGNAL -e $?\nreboot",
         "INIT &\nwait $!\nSIGNAL -e $?",
+        "systemd-run --wait INIT\nSIGNAL -e $?",
         "Content-Type: multipart/mixed; boundary=B\n\n--B\nContent-Type: text/cloud-config\n\nruncmd:\n- INIT\n- SIGNAL -e $?\n--B--",
     ] {
         running(script)
@@ -124,6 +125,16 @@ fn success_after_a_failure_is_a_fault_where_the_status_cannot_be_the_one_that_is
             "INIT &\nwait\nSIGNAL -e $?",
             "warning",
             "the status of wait",
+        ),
+        (
+            "systemd-run INIT\nSIGNAL -e $?",
+            "warning",
+            "the status of systemd-run",
+        ),
+        (
+            "setsid -f INIT\nSIGNAL -e $?",
+            "warning",
+            "the status of setsid",
         ),
         (
             "for i in 1 2; do INIT && break; sleep 5; done\nSIGNAL -e $?",

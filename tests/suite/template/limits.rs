@@ -64,7 +64,7 @@ fn a_template_with_any_part_moved_or_removed_gets_a_finding_or_is_no_template() 
 /// The fuzzer has found these.
 #[test]
 fn a_script_that_would_crash_the_parser_is_not_checked() {
-    for script in ["a 9999999999999999999<b", "A=~99999999999999999999999/b"] {
+    for script in ["a 9999999999999999999<b", "a ${!${!\n<<n}"] {
         booting(script).exits(3).says("does not parse");
     }
 }

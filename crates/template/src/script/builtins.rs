@@ -45,13 +45,7 @@ impl Interpreter<'_> {
         if let Some((_, step)) = lost.filter(|_| state.failure.is_none() && !context.never_fails) {
             let mut failed = state.clone();
             failed.notes.last = Some(step);
-            self.count_as_failure(
-                &mut failed,
-                Context {
-                    is_tested: false,
-                    ..context
-                },
-            );
+            self.count_as_failure(&mut failed, context.untested());
             states = self.run_expanded(&expanded, failed, context);
         }
         states.splice(..0, self.run_expanded(&expanded, state, context));
@@ -183,13 +177,7 @@ impl Interpreter<'_> {
                     .iter_mut()
                     .filter(|it| it.status != 0 && name == "exit")
                 {
-                    self.count_as_failure(
-                        state,
-                        Context {
-                            is_tested: false,
-                            ..context
-                        },
-                    );
+                    self.count_as_failure(state, context.untested());
                 }
                 return states;
             }

@@ -34,6 +34,13 @@ pub struct Context {
 }
 
 impl Context {
+    pub(super) fn untested(self) -> Context {
+        Context {
+            is_tested: false,
+            ..self
+        }
+    }
+
     fn tested(self) -> Context {
         Context {
             is_tested: true,
@@ -164,6 +171,7 @@ impl<'a> Interpreter<'a> {
                 return None;
             }
             Err(ScriptError::Syntax(line)) => (line, "a script that does not parse here".into()),
+            Err(ScriptError::Panic) => (text.line(0), "a script that does not parse".into()),
             Err(error) => {
                 if matches!(error, ScriptError::TooSlow) {
                     self.budget.use_up();

@@ -1,12 +1,13 @@
 //! Has brush-parser read a script, within limits, and turns its tree into ours.
 
-use std::sync::{Arc, mpsc};
+use std::cell::OnceCell;
+use std::sync::{Arc, Once, mpsc};
 use std::time::Duration;
 
 use brush_parser::ast::{self, BinaryPredicate, ExtendedTestExpr, UnaryPredicate};
 use brush_parser::word::{self, Parameter, ParameterExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{
-    ParseError, ParserOptions, Token, TokenizerError, parse_tokens, uncached_tokenize_str,
+    ParseError, ParserOptions, TokenizerError, parse_tokens, uncached_tokenize_str,
 };
 
 use super::programs::{is_signal, names_signal_program};
@@ -33,6 +34,7 @@ pub enum ScriptError {
     OpenHereDocument(usize),
     TooComplex,
     TooSlow,
+    Panic,
 }
 
 pub fn parse(script: &Text) -> Result<Script, ScriptError> {
@@ -40,7 +42,10 @@ pub fn parse(script: &Text) -> Result<Script, ScriptError> {
         return Err(ScriptError::TooComplex);
     }
     let (source, (sender, receiver)) = (Placeholders::new(script), mpsc::channel());
+    static HOOK: Once = Once::new();
+    HOOK.call_once(contain_panics);
     let work = move || {
+        let _ = RESULT.with(|result| result.set(sender.clone()));
         let mut converter = Converter {
             source: &source,
             first_line: 1,
@@ -75,24 +80,24 @@ fn is_within_limits(script: &str) -> bool {
     script.len() <= MAX_SCRIPT && openings <= MAX_OPENINGS && script.lines().all(is_shallow)
 }
 
-/// The parser panics on a number that is too large, before a redirection or after `~`.
-fn has_overflow(pair: &[Token]) -> bool {
-    let [Token::Word(word, place), next] = pair else {
-        return false;
-    };
-    let is_redirection =
-        matches!(next, Token::Operator(operator, _) if operator.starts_with(['<', '>']));
-    let is_descriptor = is_redirection
-        && word.bytes().all(|byte| byte.is_ascii_digit())
-        && place.end.index == next.location().start.index;
-    let digits = |rest: &str| {
-        rest.trim_start_matches(['+', '-'])
-            .bytes()
-            .take_while(u8::is_ascii_digit)
-            .count()
-    };
-    (is_descriptor && word.parse::<i32>().is_err())
-        || word.split('~').skip(1).any(|rest| digits(rest) > 18)
+thread_local! {
+    /// On the parser's thread, where its result goes.
+    static RESULT: OnceCell<mpsc::Sender<Converted<Script>>> = const { OnceCell::new() };
+}
+
+/// The parser panics on some scripts, such as one with a huge number before a redirection. A panic aborts the
+/// process once its hook returns, so on the parser's thread the hook reports it and never returns.
+fn contain_panics() {
+    let previous = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let Some(sender) = RESULT.with(|result| result.get().cloned()) else {
+            return previous(panic);
+        };
+        let _ = sender.send(Err(ScriptError::Panic));
+        loop {
+            std::thread::park();
+        }
+    }));
 }
 
 /// A home directory is of no interest.
@@ -116,12 +121,10 @@ struct Converter<'a> {
 
 impl Converter<'_> {
     fn script(&mut self, text: &str, first_line: usize) -> Converted<Node> {
-        let outer = std::mem::replace(&mut self.first_line, first_line);
+        self.first_line = first_line;
         let program = self.program(text)?;
         let lists = program.complete_commands.iter().map(|list| self.list(list));
-        let body = lists.collect::<Converted<_>>().map(Node::List);
-        self.first_line = outer;
-        body
+        lists.collect::<Converted<_>>().map(Node::List)
     }
 
     fn program(&self, text: &str) -> Converted<ast::Program> {
@@ -134,14 +137,7 @@ impl Converter<'_> {
                 inner,
                 position: None,
             })?;
-            match tokens
-                .windows(2)
-                .find(|pair| has_overflow(pair))
-                .and_then(<[_]>::first)
-            {
-                Some(token) => Err(ParseError::ParsingNear((*token.location().start).clone())),
-                None => parse_tokens(&tokens, &options()),
-            }
+            parse_tokens(&tokens, &options())
         };
         let line = |number: usize| self.source.line(self.first_line + number.saturating_sub(1));
         let last = text.lines().count();

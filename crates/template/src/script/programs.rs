@@ -175,6 +175,18 @@ fn without_wrappers(mut words: &[Text]) -> (&[Text], Vec<(String, Text)>) {
     (words, assignments)
 }
 
+/// Whether these wrappers and their options start a command without waiting for it.
+fn detaches(wrappers: &[Text]) -> bool {
+    let has =
+        |names: &[&str]| (wrappers.iter()).any(|word| names.contains(&program_name(word.as_str())));
+    let is_oneshot = wrappers
+        .iter()
+        .any(|word| word.as_str().ends_with("oneshot"));
+    let waits = has(&["--wait", "-w", "--scope", "--pipe", "-P", "--pty", "-t"])
+        || (is_oneshot && !has(&["--no-block"]));
+    !waits && (has(&["systemd-run"]) || (has(&["setsid"]) && has(&["-f", "--fork"])))
+}
+
 impl Interpreter<'_> {
     pub(super) fn program(
         &mut self,
@@ -184,7 +196,24 @@ impl Interpreter<'_> {
         context: Context,
     ) -> Vec<State> {
         let has_timeout = words.iter().take(3).any(|word| word.as_str() == "timeout");
-        let (words, mut environment) = without_wrappers(words);
+        let (inner, mut environment) = without_wrappers(words);
+        let (wrappers, words) = words.split_at(words.len() - inner.len());
+        if detaches(wrappers) {
+            let context = Context {
+                is_in_background: true,
+                ..context
+            };
+            let is_setsid = wrappers.iter().any(|it| it.as_str().ends_with("setsid"));
+            let launcher = Step::new(
+                command.line,
+                if is_setsid { "setsid" } else { "systemd-run" },
+            );
+            let mut states = self.program(words, command, state, context);
+            for state in &mut states {
+                state.notes.last = Some(launcher.clone());
+            }
+            return states.into_iter().map(|it| it.with_status(0)).collect();
+        }
         environment.extend(command.assignments.iter().cloned());
         let (line, Some((path, arguments))) = (command.line, words.split_first()) else {
             return vec![state];

@@ -38,10 +38,4 @@ impl Package {
             server,
         }
     }
-
-    /// One line of shell that downloads and installs it, for a test's own user data.
-    pub fn install_line(&self) -> String {
-        let url = &self.url;
-        format!("curl -fsS -o /run/cfn-ready.deb {url} && dpkg -i /run/cfn-ready.deb")
-    }
 }
