@@ -91,7 +91,16 @@ fn headline(explanation: &Explanation) -> String {
             format!("{stack}: {which} {kind}, begun at {started}, {outcome}")
         }
         None if explanation.conclusion() == Conclusion::NothingFailed && is_running => {
-            format!("{stack}: its events show no failure so far")
+            let has_failed_launch = explanation.waiting.iter().any(|it| {
+                !it.launch_errors.is_empty()
+                    || it.instances.iter().any(|it| it.launch_error.is_some())
+            });
+            let launches = if has_failed_launch {
+                ", but a launch has failed"
+            } else {
+                ""
+            };
+            format!("{stack}: its events show no failure so far{launches}")
         }
         None if explanation.gaps.is_empty() => format!("{stack}: nothing failed"),
         None => format!("{stack}: its events could not be read in full"),
@@ -157,7 +166,7 @@ fn write_instance(page: &mut Page, tone: Tone, role: Role, instance: &FailedInst
         Some(CauseSource::Handle) => "its signal says:",
         Some(CauseSource::CloudInit) => "cloud-init wrote to its console:",
         Some(CauseSource::ScalingActivity) => "Auto Scaling says:",
-        None if role == Role::Waiting => "its console says nothing so far",
+        None if role == Role::Waiting => "no reason was found so far",
         None => "no reason was found",
     };
     page.put(0, tone, "instance").flow(

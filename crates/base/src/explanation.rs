@@ -2,6 +2,9 @@
 
 use serde::Serialize;
 
+/// The action that reads a stack's events. With a gap in them, nobody can say that nothing has failed.
+pub const EVENTS: &str = "cloudformation:DescribeStackEvents";
+
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Explanation {
     pub stack: String,
@@ -27,9 +30,10 @@ pub enum Conclusion {
 
 impl Explanation {
     pub fn conclusion(&self) -> Conclusion {
+        let has_all_events = self.gaps.iter().all(|gap| gap.action != EVENTS);
         if self.failures.iter().any(ResourceFailure::has_cause) {
             Conclusion::Explained
-        } else if self.operation.is_none() && (self.gaps.is_empty() || !self.waiting.is_empty()) {
+        } else if self.operation.is_none() && has_all_events {
             Conclusion::NothingFailed
         } else {
             Conclusion::Unknown

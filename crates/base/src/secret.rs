@@ -65,46 +65,63 @@ fn find_password(after_scheme: &str, is_http: bool) -> Option<Range<usize>> {
     is_login.then_some(user.len() + 1..login.len())
 }
 
-/// Where the passwords of all URLs are in a text.
-fn password_ranges(text: &str) -> impl Iterator<Item = Range<usize>> {
-    let mut start = 0;
-    text.split("://")
-        .enumerate()
-        .filter_map(move |(index, part)| {
-            let (before, offset) = (text.get(..start)?, start);
-            start += part.len() + "://".len();
-            let is_http = before.ends_with("http://") || before.ends_with("https://");
-            let found = find_password(part, is_http).filter(|_| index > 0)?;
-            Some(offset + found.start..offset + found.end)
-        })
+/// Where the passwords of all URLs are in a text. `slashes` is what follows a scheme.
+fn password_ranges(text: &str, slashes: &'static str) -> impl Iterator<Item = Range<usize>> {
+    let (mut start, mut previous) = (0, None::<&str>);
+    text.split(slashes).filter_map(move |part| {
+        let offset = start;
+        start += part.len() + slashes.len();
+        let scheme = (previous
+            .replace(part)?
+            .rsplit(|c: char| !c.is_ascii_alphabetic()))
+        .next()?;
+        let is_http = ["http", "https"]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(scheme));
+        let found = find_password(part, is_http)?;
+        Some(offset + found.start..offset + found.end)
+    })
 }
 
 /// The passwords of all URLs in a text.
 pub fn url_passwords(text: &str) -> Vec<Secret> {
-    let passwords = password_ranges(text).filter_map(|range| text.get(range));
+    let passwords = password_ranges(text, "://").filter_map(|range| text.get(range));
     passwords.map(Secret::new).collect()
 }
 
+/// JSON may escape the slashes.
 fn mask_passwords(text: &str) -> String {
+    mask_passwords_after(&mask_passwords_after(text, "://"), r":\/\/")
+}
+
+fn mask_passwords_after(text: &str, slashes: &'static str) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
-    for password in password_ranges(text) {
+    for password in password_ranges(text, slashes) {
         masked.extend([text.get(copied..password.start).unwrap_or_default(), MASK]);
         copied = password.end;
     }
     masked + text.get(copied..).unwrap_or_default()
 }
 
-/// Python's HTTP clients quote a URL from its path on, so a slash is enough to make one.
+/// Python's HTTP clients quote a URL from its path on, so a slash is enough to make one. JDBC puts its
+/// parameters after a semicolon.
 fn mask_queries(text: &str, is_secret: fn(&str) -> bool) -> String {
-    let mask = |word: &str| match word.split_once('?') {
-        Some((path, query)) if path.contains('/') && is_secret(query) => {
-            let end = query
-                .trim_end()
-                .trim_end_matches(['"', '\'', '`', ')', ';', ':', ',']);
-            let after = query.strip_prefix(end).unwrap_or_default();
-            format!("{path}?{MASK}{after}")
+    let mask = |word: &str| {
+        let mark = if word.contains("jdbc:") { "?;" } else { "?" };
+        let Some((path, query)) = word
+            .find(|c| mark.contains(c))
+            .map(|at| word.split_at(at + 1))
+        else {
+            return word.to_owned();
+        };
+        if !(authorises(query) || (path.contains('/') && is_secret(query))) {
+            return word.to_owned();
         }
-        _ => word.to_owned(),
+        let end = query
+            .trim_end()
+            .trim_end_matches(['"', '\'', '`', ')', ';', ':', ',']);
+        let after = query.strip_prefix(end).unwrap_or_default();
+        format!("{path}{MASK}{after}")
     };
     text.split_inclusive(char::is_whitespace)
         .map(mask)
@@ -126,7 +143,9 @@ fn authorises(query: &str) -> bool {
         "pwd",
         "auth",
     ];
-    let mut parameters = query.split('&').filter_map(|pair| pair.split_once('='));
+    let mut parameters = query
+        .split(['&', ';'])
+        .filter_map(|pair| pair.split_once('='));
     parameters.any(|(name, _)| {
         let name = name.to_ascii_lowercase();
         ENDINGS.iter().any(|ending| name.ends_with(ending))
@@ -136,7 +155,7 @@ fn authorises(query: &str) -> bool {
 /// Masks the password of every URL in a text, and every query that holds a signature or a token.
 /// All output passes through it, by way of `text::printable` and `text::printable_json`.
 pub fn mask_secrets(text: &str) -> String {
-    if !text.contains(['@', '?']) {
+    if !text.contains(['@', '?', ';']) {
         return text.to_owned();
     }
     mask_queries(&mask_passwords(text), authorises)
@@ -241,6 +260,18 @@ mod tests {
                 mask_secrets(&format!("curl 'https://h/p?{query}' -f")),
                 "curl 'https://h/p?[redacted]' -f"
             );
+        }
+    }
+
+    #[test]
+    fn a_url_is_found_however_it_is_written() {
+        for text in [
+            r#"{"u":"https:\/\/u:hunter2@h"}"#,
+            "HTTPS://hunter2hunter2hunter2@h",
+            "h.example.com?token=hunter2",
+            "jdbc:sqlserver://h;user=a;password=hunter2",
+        ] {
+            assert!(!mask_secrets(text).contains("hunter2"), "{text}");
         }
     }
 

@@ -78,7 +78,16 @@ impl ConsoleLog {
     }
 
     fn agents_final_cause(&self) -> Option<Cause> {
-        if let Some((index, ready)) = self.last(is_ready) {
+        let progress = self.last(|text| {
+            let (elapsed, rest) = text.split_once(" of ").unwrap_or_default();
+            let is_progress =
+                duration::parse(elapsed).is_ok() && after_duration(rest, "", ": ").is_some();
+            (is_progress || after_duration(text, "stopped after ", ", ").is_some()).then_some(text)
+        });
+        let is_last_word = |(ready, _): &(usize, &str)| {
+            progress.is_none_or(|(index, text)| index < *ready || text.starts_with("stopped"))
+        };
+        if let Some((index, ready)) = self.last(is_ready).filter(is_last_word) {
             let signal = self.last(|text| {
                 text.strip_prefix("signal  ")
                     .or_else(|| text.contains("; trying again in ").then_some(text))
@@ -92,12 +101,6 @@ impl ConsoleLog {
                 &format!("{ready}, but the stack did not count it: {outcome}"),
             ));
         }
-        let progress = self.last(|text| {
-            let (elapsed, rest) = text.split_once(" of ").unwrap_or_default();
-            let is_progress =
-                duration::parse(elapsed).is_ok() && after_duration(rest, "", ": ").is_some();
-            (is_progress || after_duration(text, "stopped after ", ", ").is_some()).then_some(text)
-        });
         let reason = progress.map(|(_, text)| format!("no verdict yet: {text}"));
         match reason.or_else(|| self.awaited_checks()) {
             Some(reason) => Some(Cause::new(CauseSource::Console, &reason)),
@@ -218,15 +221,28 @@ impl Line {
     }
 }
 
-/// The details are the lines of its log about the command that has failed.
+/// The details are the lines of its log about the command that has failed. Without its log, they are the
+/// script's last lines, since a script may go on after the error, and end on another.
 fn cfn_init_error(lines: &[&str]) -> Option<Cause> {
-    let is_error = |text: &&&str| CFN_INIT_ERRORS.iter().any(|words| text.contains(words));
-    let error = lines.iter().rfind(is_error)?;
-    let from_command = lines
+    let is_its_error = |text: &&str| CFN_INIT_ERRORS.iter().any(|words| text.contains(words));
+    let (before, from_error) = lines.split_at(lines.iter().rposition(is_its_error)?);
+    let (error, later) = from_error.split_first()?;
+    if later.iter().any(|text| text.contains("-Build complete-")) {
+        return None;
+    }
+    let command = before
         .iter()
-        .skip_while(|text| !text.contains("[ERROR] Command "));
-    let details = from_command
-        .take_while(|text| !is_error(text))
+        .rposition(|text| text.contains("[ERROR] Command "));
+    let details = match (command, later.iter().position(|text| is_error(text))) {
+        (Some(start), _) => before.split_at(start).1,
+        (None, Some(end)) if !error.contains("[ERROR] ") => {
+            later.get(end.saturating_sub(LINES_BEFORE_ERROR)..end)?
+        }
+        (None, _) => &[],
+    };
+    let details = details
+        .iter()
+        .take_while(|text| !is_its_error(text))
         .take(MAX_DETAILS);
     let reason = error
         .split_once("[ERROR] ")

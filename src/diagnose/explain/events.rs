@@ -34,14 +34,14 @@ fn starts_cleanup(event: &StackEvent) -> bool {
     is_own(event) && event.resource_status == "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS"
 }
 
-/// The positions of the last events of the resources that the clean-up of a good update could not
-/// delete. `events` are oldest first.
+/// The positions of the last events of the resources that the clean-up of an update, or of its rollback,
+/// could not delete. `events` are oldest first.
 fn left_behind(events: &[&StackEvent]) -> Vec<usize> {
     let mut last = BTreeMap::new();
     for (index, event) in events
         .iter()
         .enumerate()
-        .skip_while(|(_, event)| !starts_cleanup(event))
+        .skip_while(|(_, event)| !(is_own(event) && event.resource_status.contains("CLEANUP")))
     {
         last.insert(
             &event.logical_resource_id,
@@ -71,6 +71,14 @@ pub fn is_cancellation(event: &StackEvent) -> bool {
     is_own(event)
         && event.resource_status == "UPDATE_ROLLBACK_IN_PROGRESS"
         && event.resource_status_reason == "User Initiated"
+}
+
+/// Whether the operation was stopped from outside, while its resources were still being worked on.
+pub fn is_interruption(event: &StackEvent) -> bool {
+    let reason = &event.resource_status_reason;
+    let is_imposed = reason.starts_with("Stack creation time exceeded")
+        || reason.starts_with("Initiated by parent stack");
+    is_cancellation(event) || (is_own(event) && is_imposed)
 }
 
 /// The resources that an operation has begun on and not completed. `events` are oldest first.
@@ -171,6 +179,16 @@ pub fn running(events: &[StackEvent]) -> Option<Operation> {
     })
 }
 
+/// The latest operation, if it is an update that has succeeded. `events` are newest first.
+pub fn good_update(events: &[StackEvent]) -> Option<Operation> {
+    let latest = events.split_inclusive(starts_operation).next()?;
+    let operation = Operation {
+        events: latest.iter().rev().cloned().collect(),
+        is_latest: true,
+    };
+    (operation.has_succeeded() && latest.last().is_some_and(starts_operation)).then_some(operation)
+}
+
 /// Whether a group's failure only says that its instances did not come up, and not why.
 pub fn points_to_launches(event: &StackEvent) -> bool {
     let reason = event.resource_status_reason.to_lowercase();
@@ -203,7 +221,17 @@ impl Operation {
 
     /// Whether it is a good update, of which only the clean-up has failed.
     pub fn has_succeeded(&self) -> bool {
-        self.events.iter().any(starts_cleanup)
+        // A nested stack rolls back even then, if its parent fails.
+        self.events.iter().any(starts_cleanup) && !self.events.iter().any(is_rollback)
+    }
+
+    /// The last event of each resource that the clean-up has updated, which only a nested stack's is.
+    pub fn cleaned_up(&self) -> impl Iterator<Item = &StackEvent> {
+        let cleanup = self
+            .events
+            .iter()
+            .skip_while(|event| !starts_cleanup(event));
+        cleanup.filter(|event| !is_own(event) && event.resource_status == "UPDATE_COMPLETE")
     }
 
     /// The last event of each resource that a running operation is creating or updating.
@@ -262,6 +290,13 @@ impl Operation {
         }
         if back.iter().any(|event| is_own(event) && is_failure(event)) {
             failures.extend(roots_among(back, true));
+        } else {
+            let left = left_behind(&back.iter().collect::<Vec<_>>()).into_iter();
+            let left = left.filter_map(|index| self.root_at(forward.len() + index));
+            failures.extend(left.map(|root| RootFailure {
+                during_rollback: true,
+                ..root
+            }));
         }
         failures
     }
@@ -313,18 +348,18 @@ impl Signals {
 }
 
 impl RootFailure<'_> {
-    /// The resource that has failed, or those that a cancelled update was still working on.
+    /// The resource that has failed, or those that an interrupted operation was still working on.
     pub fn resources(&self) -> Vec<&str> {
-        if is_cancellation(self.event) {
+        if is_interruption(self.event) {
             return unfinished(self.earlier);
         }
         vec![&self.event.logical_resource_id]
     }
 
     pub fn signals(&self) -> Signals {
-        // An update is mostly cancelled because it waits for an instance in vain.
+        // An operation is mostly interrupted because it waits for an instance in vain.
         let mut signals = Signals {
-            timed_out: is_cancellation(self.event),
+            timed_out: is_interruption(self.event),
             ..Signals::default()
         };
         let resources = self.resources();

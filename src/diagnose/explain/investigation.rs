@@ -9,8 +9,8 @@ use base::explanation::{
 
 use super::console::{ConsoleLog, is_failure_tag};
 use super::events::{
-    GROUP, Operation, RootFailure, STACK, Signals, is_cancellation, is_consequence, is_own,
-    points_to_launches, points_to_nested_stack,
+    GROUP, Operation, RootFailure, STACK, Signals, is_cancellation, is_consequence,
+    is_interruption, is_own, points_to_launches, points_to_nested_stack,
 };
 use super::sources::{CONSOLE, Sources};
 
@@ -29,8 +29,18 @@ pub(crate) async fn explain(api: &Api, stack: &str, failure_tag: Option<&str>) -
         failures: Vec::new(),
         waiting: Vec::new(),
     };
-    let history = investigation.sources.search(stack, None).await;
-    if let Some(operation) = &history.failed {
+    let mut history = investigation.sources.search(stack, None).await;
+    if let Some(update) = &history.good_update {
+        investigation.follow_cleanup(update, 0).await;
+    }
+    if !investigation.failures.is_empty() {
+        history.failed = history.good_update;
+    }
+    if let Some(operation) = history
+        .failed
+        .as_ref()
+        .filter(|it| !it.has_succeeded() || !it.is_latest)
+    {
         investigation.follow(operation, 0, false).await;
     }
     if let Some(operation) = &history.running {
@@ -78,6 +88,16 @@ fn entry_for(root: &RootFailure<'_>) -> ResourceFailure {
     }
 }
 
+fn senders_of_failure(signals: &Signals) -> Vec<FailedInstance> {
+    let senders = signals.failed.iter().map(|(id, reason)| FailedInstance {
+        id: id.clone(),
+        sent_failure: true,
+        launch_error: None,
+        cause: (reason.as_deref()).map(|reason| Cause::new(CauseSource::Handle, reason)),
+    });
+    senders.collect()
+}
+
 struct Investigation<'a> {
     sources: Sources<'a>,
     failure_tag: Option<&'a str>,
@@ -94,10 +114,19 @@ impl Investigation<'_> {
                 continue;
             }
             let (event, known) = (root.event, self.failures.len());
-            if is_nested(event) && depth < MAX_DEPTH && points_to_nested_stack(event) {
+            let mut causes = Vec::from_iter(Some(event).filter(|it| points_to_nested_stack(it)));
+            if is_interruption(event) {
+                let failure = self.examine(&root).await;
+                self.failures.push(failure);
+                causes.extend(root.awaited().into_iter().map(|(awaited, _)| awaited));
+            }
+            for cause in causes
+                .into_iter()
+                .filter(|it| is_nested(it) && depth < MAX_DEPTH)
+            {
                 let search = self
                     .sources
-                    .search(&event.physical_resource_id, Some(event.timestamp));
+                    .search(&cause.physical_resource_id, Some(event.timestamp));
                 // A failure from before the parent's operation began belongs to an earlier deploy.
                 if let Some(nested) = search.await.failed
                     && nested.start().1 >= operation.start().1
@@ -108,6 +137,23 @@ impl Investigation<'_> {
             if self.failures.len() == known {
                 let failure = self.examine(&root).await;
                 self.failures.push(failure);
+            }
+        }
+    }
+
+    /// Finds what a good update could not delete. A parent's events do not show that of its nested stacks.
+    async fn follow_cleanup(&mut self, update: &Operation, depth: usize) {
+        self.follow(update, depth, false).await;
+        for event in update
+            .cleaned_up()
+            .filter(|it| is_nested(it) && depth < MAX_DEPTH)
+        {
+            let nested = self.sources.search(&event.physical_resource_id, None).await;
+            if let Some(nested) = nested
+                .good_update
+                .filter(|it| it.start().1 >= update.start().1)
+            {
+                Box::pin(self.follow_cleanup(&nested, depth + 1)).await;
             }
         }
     }
@@ -131,13 +177,14 @@ impl Investigation<'_> {
                 }
             }
             let (mut entry, mut signals) = (entry_for(&resource), resource.signals());
-            // An instance that has sent FAILURE is not awaited any more.
-            signals
-                .succeeded
-                .extend(signals.failed.drain(..).map(|(id, _)| id));
             signals.timed_out = true;
+            entry.instances = senders_of_failure(&signals);
             self.add_instances(&resource, None, &signals, &mut entry)
                 .await;
+            // On the way forward, those are among the failures already.
+            entry
+                .instances
+                .retain(|it| !it.sent_failure || resource.during_rollback);
             self.add_causes(&mut entry).await;
             self.waiting.push(entry);
         }
@@ -150,26 +197,18 @@ impl Investigation<'_> {
             || is_consequence(event)
             || points_to_launches(event)
             || points_to_nested_stack(event));
-        if is_cancellation(event) {
+        if is_interruption(event) {
             failure.reason_is_cause = true;
-            failure.reason += ": someone cancelled the update";
+            if is_cancellation(event) {
+                failure.reason += ": someone cancelled the update";
+            }
             let unfinished = root.resources().join(", ");
             if !unfinished.is_empty() {
-                failure.reason += &format!(" while it was working on {unfinished}");
+                let reason = failure.reason.trim_end_matches('.');
+                failure.reason = format!("{reason} while it was working on {unfinished}");
             }
         }
-        failure
-            .instances
-            .extend(signals.failed.iter().map(|(id, reason)| {
-                FailedInstance {
-                    id: id.clone(),
-                    sent_failure: true,
-                    launch_error: None,
-                    cause: reason
-                        .as_deref()
-                        .map(|reason| Cause::new(CauseSource::Handle, reason)),
-                }
-            }));
+        failure.instances = senders_of_failure(&signals);
         // Behind a launch hook, and in an instance refresh, only the group's activities name the instances.
         let has_launched =
             event.resource_type == GROUP && !event.resource_status.starts_with("DELETE");
@@ -202,7 +241,10 @@ impl Investigation<'_> {
     ) {
         let mut add = |id: &str, error: Option<&str>| {
             let is_known = failure.instances.iter().any(|known| known.id == id);
-            if !is_known && !signals.succeeded.iter().any(|sender| sender == id) {
+            // A launch can fail after its SUCCESS, when a hook runs out.
+            if !is_known
+                && (error.is_some() || !signals.succeeded.iter().any(|sender| sender == id))
+            {
                 failure.instances.push(FailedInstance {
                     id: id.into(),
                     sent_failure: false,

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use aws::history::{Activity, Timestamp};
 use aws::{Api, AwsError, ErrorKind};
-use base::explanation::Gap;
+use base::explanation::{EVENTS, Gap};
 use tokio::time::{Instant, timeout_at};
 
-use super::events::{EventSearch, Operation, is_own, last_failed, running};
+use super::events::{EventSearch, Operation, good_update, is_own, last_failed, running};
 use crate::diagnose::context::ask;
 
-const EVENTS: &str = "cloudformation:DescribeStackEvents";
 const ACTIVITIES: &str = "autoscaling:DescribeScalingActivities";
 pub const CONSOLE: &str = "ec2:GetConsoleOutput";
 const TAGS: &str = "ec2:DescribeTags";
@@ -26,6 +25,7 @@ pub struct StackHistory {
     pub status: Option<String>,
     pub failed: Option<Operation>,
     pub running: Option<Operation>,
+    pub good_update: Option<Operation>,
 }
 
 pub struct Sources<'a> {
@@ -79,17 +79,19 @@ impl<'a> Sources<'a> {
         let has_begun = events
             .iter()
             .any(|event| event.resource_status != "REVIEW_IN_PROGRESS");
+        let running = running(&events).filter(|_| before.is_none());
+        let is_cut = running.is_none() && matches!(search, EventSearch::Incomplete);
         if is_readable && events.is_empty() {
             self.add_gap(EVENTS, format!("{stack} shows no events"));
-        } else if is_readable && has_begun && matches!(search, EventSearch::Incomplete) {
+        } else if is_readable && has_begun && is_cut {
             let reason = format!(
                 "the last {} events of {stack} do not reach back to the start of the operation",
                 events.len()
             );
             self.add_gap(EVENTS, reason);
         }
-        let running = running(&events).filter(|_| before.is_none());
         StackHistory {
+            good_update: good_update(&events),
             failed: match search {
                 EventSearch::Failed(operation) if operation.is_latest || running.is_none() => {
                     Some(operation)

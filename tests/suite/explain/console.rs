@@ -254,3 +254,23 @@ fn the_posted_output_is_read_where_the_latest_is_empty() {
     aws.state().history.has_no_latest_output = true;
     explain(&aws, "").exits(0).says(REASON);
 }
+
+#[test]
+fn an_error_that_cfn_init_or_the_script_has_overcome_does_not_hide_the_last_one() {
+    const END: &str = "nginx: bad config\nutil.py[WARNING]: Failed running part-001";
+    let ignored =
+        "[ERROR] Command a failed\n".to_owned() + &"[INFO] Command b succeeded\n".repeat(25);
+    for output in [
+        format!("Error occurred during build: no package\n{END}"),
+        format!(
+            "[ERROR] Error encountered during build of a: b\n[INFO] ---Build complete---\n{END}"
+        ),
+        format!(
+            "{ignored}[ERROR] Command c failed\nnginx: bad config\n[ERROR] Error encountered during build of a: c"
+        ),
+    ] {
+        explain(&rejected_with(on_console("cloud-init", &output)), "")
+            .exits(0)
+            .says("nginx: bad config");
+    }
+}

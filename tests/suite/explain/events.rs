@@ -396,3 +396,170 @@ fn a_running_deploy_shows_what_each_awaited_instance_waits_for_even_in_a_nested_
     assert_eq!(report["waiting"][0]["instances"][0]["id"], "i-new");
     aws.agent().run("explain prod --stack other").exits(2);
 }
+
+/// An update of `prod` that has reached its nested stack, in which `child` happens.
+fn nested_update(history: &mut History, child: impl FnOnce(&mut History)) {
+    let arn = stack_arn("child");
+    history
+        .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+        .event(
+            "prod",
+            ["Child", STACK_TYPE, &arn],
+            "UPDATE_IN_PROGRESS",
+            "",
+        );
+    child(history);
+}
+
+const BUCKET: [&str; 3] = ["Logs", "AWS::S3::Bucket", "logs"];
+
+#[test]
+fn what_a_nested_stack_or_a_rollback_could_not_delete_is_named() {
+    let arn = stack_arn("child");
+    let aws = after(|history| {
+        rejected(history, "prod", "i-earlier");
+        nested_update(history, |history| {
+            history
+                .stack("child", "UPDATE_IN_PROGRESS", "User Initiated")
+                .stack("child", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "")
+                .stack("prod", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "")
+                .event("child", BUCKET, "DELETE_FAILED", "not empty")
+                .stack("child", "UPDATE_COMPLETE", "")
+                .event("prod", ["Child", STACK_TYPE, &arn], "UPDATE_COMPLETE", "")
+                .stack("prod", "UPDATE_COMPLETE", "");
+        });
+    });
+    explain(&aws, "")
+        .exits(0)
+        .says("could not delete")
+        .says("child/Logs")
+        .never_says("i-earlier");
+
+    let aws = after(|history| {
+        history
+            .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+            .event("prod", GROUP, "UPDATE_FAILED", "no such subnet")
+            .stack("prod", "UPDATE_ROLLBACK_IN_PROGRESS", "")
+            .stack("prod", "UPDATE_ROLLBACK_COMPLETE_CLEANUP_IN_PROGRESS", "")
+            .event("prod", BUCKET, "DELETE_FAILED", "not empty")
+            .stack("prod", "UPDATE_ROLLBACK_COMPLETE", "");
+    });
+    explain(&aws, "")
+        .exits(0)
+        .says("no such subnet")
+        .says("not empty");
+}
+
+#[test]
+fn a_running_deploy_whose_nested_stack_cannot_be_read_is_not_called_sound() {
+    let aws = after(|history| nested_update(history, |_| {}));
+    explain(&aws, "").exits(3).never_says("no failure");
+}
+
+#[test]
+fn a_nested_stack_that_cannot_undo_its_good_update_gives_its_own_reason() {
+    let arn = stack_arn("child");
+    let aws = after(|history| {
+        nested_update(history, |history| {
+            history
+                .stack("child", "UPDATE_IN_PROGRESS", "User Initiated")
+                .stack("child", "UPDATE_COMPLETE_CLEANUP_IN_PROGRESS", "")
+                .event("prod", GROUP, "UPDATE_FAILED", "no such subnet")
+                .stack("prod", "UPDATE_ROLLBACK_IN_PROGRESS", "")
+                .stack(
+                    "child",
+                    "UPDATE_ROLLBACK_IN_PROGRESS",
+                    "Initiated by parent stack",
+                )
+                .event("child", BUCKET, "UPDATE_FAILED", "the bucket is gone")
+                .stack("child", "UPDATE_ROLLBACK_FAILED", "")
+                .event(
+                    "prod",
+                    ["Child", STACK_TYPE, &arn],
+                    "UPDATE_FAILED",
+                    "Embedded stack failed",
+                )
+                .stack("prod", "UPDATE_ROLLBACK_FAILED", "");
+        })
+    });
+    explain(&aws, "").exits(0).says("the bucket is gone");
+}
+
+#[test]
+fn an_interrupted_operation_shows_the_instances_that_it_waited_for() {
+    let waits = |history: &mut History| {
+        launch(history, "i-slow");
+        let console = on_console(
+            "cfn-ready",
+            "ready after 3s\n2m of 15m: tcp:db:5432: refused",
+        );
+        history.consoles.insert("i-slow".into(), console.into());
+    };
+    let cancelled = after(|history| {
+        nested_update(history, |history| {
+            history
+                .stack("child", "UPDATE_IN_PROGRESS", "User Initiated")
+                .event("child", GROUP, "UPDATE_IN_PROGRESS", "");
+            waits(history);
+            history
+                .stack("prod", "UPDATE_ROLLBACK_IN_PROGRESS", "User Initiated")
+                .event("child", GROUP, "UPDATE_FAILED", "Resource update cancelled")
+                .stack(
+                    "child",
+                    "UPDATE_ROLLBACK_IN_PROGRESS",
+                    "Initiated by parent stack",
+                )
+                .stack("child", "UPDATE_ROLLBACK_COMPLETE", "")
+                .stack("prod", "UPDATE_ROLLBACK_COMPLETE", "");
+        })
+    });
+    let timed_out = after(|history| {
+        history
+            .stack("prod", "CREATE_IN_PROGRESS", "User Initiated")
+            .event("prod", GROUP, "CREATE_IN_PROGRESS", "");
+        waits(history);
+        let reason = "Stack creation time exceeded the specified timeout.";
+        history.stack("prod", "ROLLBACK_IN_PROGRESS", reason).stack(
+            "prod",
+            "ROLLBACK_COMPLETE",
+            "",
+        );
+    });
+    for aws in [cancelled, timed_out] {
+        explain(&aws, "")
+            .exits(0)
+            .says("i-slow sent nothing")
+            .says("no verdict yet: 2m of 15m");
+    }
+}
+
+#[test]
+fn a_running_rollback_shows_a_failure_signal_and_a_launch_that_fails_after_its_success() {
+    let aws = after(|history| {
+        history
+            .stack("prod", "UPDATE_IN_PROGRESS", "User Initiated")
+            .event("prod", GROUP, "UPDATE_IN_PROGRESS", "")
+            .activity(
+                "prod-nodes",
+                "Launching a new EC2 instance: i-late",
+                "Heartbeat Timeout",
+            );
+        signal(history, "prod", "SUCCESS", "i-late");
+    });
+    explain(&aws, "")
+        .exits(0)
+        .says("but a launch has failed")
+        .says("Heartbeat Timeout");
+    {
+        let history = &mut aws.state().history;
+        history
+            .event("prod", BUCKET, "UPDATE_FAILED", "the bucket is gone")
+            .stack("prod", "UPDATE_ROLLBACK_IN_PROGRESS", "");
+        signal(history, "prod", "FAILURE", "i-bad");
+        history.consoles.insert("i-bad".into(), CONSOLE.into());
+    }
+    explain(&aws, "")
+        .exits(0)
+        .says("i-bad sent FAILURE")
+        .says(REASON);
+}
