@@ -20,6 +20,8 @@ use super::reply::is_web_page;
 
 const ROLES: &str = "meta-data/iam/security-credentials/";
 const LIMIT: Duration = Duration::from_secs(1);
+/// Once the service has been too slow for `LIMIT`.
+const LONGER_LIMIT: Duration = Duration::from_secs(3);
 const FROM: &str = "the instance metadata service";
 
 #[derive(Deserialize)]
@@ -57,6 +59,7 @@ type TokenRequest = LocalBoxFuture<'static, Result<Option<Secret>, AwsError>>;
 pub struct Metadata {
     /// The service's address, or why it is not to be used.
     base: Result<Url, String>,
+    limit: Cell<Duration>,
     token: RefCell<Option<Secret>>,
     token_request: Cell<Option<WeakShared<TokenRequest>>>,
     /// The parsed identity document, and its exact text, which the signature covers.
@@ -93,6 +96,7 @@ impl Metadata {
         };
         Metadata {
             base,
+            limit: Cell::new(LIMIT),
             token: RefCell::new(None),
             token_request: Cell::new(None),
             identity: OnceCell::new(),
@@ -190,9 +194,16 @@ impl Metadata {
     async fn get_with_token(&self, path: &str) -> Result<Reply, AwsError> {
         let token = self.token().await?;
         let header = token.map(|token| ("x-aws-ec2-metadata-token", token));
-        send(Method::GET, self.url(path)?, header)
-            .await
-            .map_err(unreachable)
+        let has_token = header.is_some();
+        let reply = send(Method::GET, self.url(path)?, header, self.limit.get()).await;
+        let is_slow = match &reply {
+            Ok(reply) => reply.status == 401 && !has_token,
+            Err(error) => error.failure == Failure::Timeout && error.was_connected,
+        };
+        if is_slow {
+            self.limit.set(LONGER_LIMIT);
+        }
+        reply.map_err(unreachable)
     }
 
     /// The IMDSv2 token, or `None` to fall back to IMDSv1. Calls that run side by side share one request for it.
@@ -206,7 +217,9 @@ impl Metadata {
             .and_then(|request| request.upgrade());
         let request = match open.filter(|request| request.peek().is_none()) {
             Some(request) => request,
-            None => request_token(self.url("api/token")?).boxed_local().shared(),
+            None => request_token(self.url("api/token")?, self.limit.get())
+                .boxed_local()
+                .shared(),
         };
         self.token_request.set(request.downgrade());
         let token = request.await?;
@@ -226,10 +239,10 @@ impl Metadata {
 
 /// A timeout falls back to IMDSv1 too, because in a container a hop limit of 1 drops the reply that
 /// carries the token.
-async fn request_token(url: Url) -> Result<Option<Secret>, AwsError> {
+async fn request_token(url: Url, limit: Duration) -> Result<Option<Secret>, AwsError> {
     let may_fall_back = !switch("AWS_EC2_METADATA_V1_DISABLED");
     let lifetime = ("x-aws-ec2-metadata-token-ttl-seconds", Secret::new("21600"));
-    match send(Method::PUT, url, Some(lifetime)).await {
+    match send(Method::PUT, url, Some(lifetime), limit).await {
         Ok(reply) if reply.status == 200 && is_token(&reply.text()) => {
             Ok(Some(Secret::new(reply.text().trim())))
         }
@@ -240,8 +253,13 @@ async fn request_token(url: Url) -> Result<Option<Secret>, AwsError> {
     }
 }
 
-async fn send(method: Method, url: Url, header: Option<(&str, Secret)>) -> Result<Reply, NetError> {
-    let mut request = Request::new(method.clone(), url, LIMIT);
+async fn send(
+    method: Method,
+    url: Url,
+    header: Option<(&str, Secret)>,
+    limit: Duration,
+) -> Result<Reply, NetError> {
+    let mut request = Request::new(method.clone(), url, limit);
     if method == Method::PUT {
         request = request.header("content-length", "0");
     }
@@ -276,9 +294,12 @@ fn unexpected(reply: &Reply) -> AwsError {
         403 => AwsError::MetadataRefused(format!(
             "{FROM} answers 403; it may be turned off for this instance"
         )),
-        401 => AwsError::NotYet(format!(
-            "{FROM} needs a token and none came; in a container, raise HttpPutResponseHopLimit to 2"
-        )),
+        401 => AwsError::MetadataDown {
+            cause: format!(
+                "{FROM} needs a token and none came; in a container, raise HttpPutResponseHopLimit to 2"
+            ),
+            was_reached: true,
+        },
         status => foreign_reply(&format!("HTTP {status} with no metadata")),
     }
 }

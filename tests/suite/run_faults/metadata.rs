@@ -113,3 +113,18 @@ fn requests_that_run_side_by_side_share_one_token() {
         .filter(|it| it.target.ends_with("api/token"));
     assert_eq!(for_token.count(), 1);
 }
+
+#[test]
+fn a_service_that_is_always_slow_is_given_more_time() {
+    let aws = Aws::start();
+    aws.state().metadata_delay = 1.2;
+    aws.run("--exit-code 0").exits(0);
+    assert_eq!(aws.effects(), ["stack SUCCESS"]);
+}
+
+#[test]
+fn a_token_that_stays_out_is_awaited_like_any_outage() {
+    let aws = Aws::start();
+    aws.always("api/token", [Reply::Stall(String::new())]);
+    (aws.run("--exit-code 0 --delivery-timeout 5s").exits(4)).says("HttpPutResponseHopLimit");
+}
