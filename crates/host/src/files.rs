@@ -112,3 +112,11 @@ pub fn write_with_mode(
     draft.persist(path)?;
     File::open(directory)?.sync_all()
 }
+
+/// `None` for a file that does not exist. Any other error stays one.
+pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

@@ -106,6 +106,8 @@ fn it_is_renewed_at_half_of_its_life_or_when_it_is_damaged_and_keeps_its_key() {
         "--days 21",
         "--days 21 --name other",
         "--days 20 --name other",
+        "--days 20 --name other --name gone.example",
+        "--days 20 --name other",
     ] {
         let before = files(&site);
         certificate(&site, flags).exits(0).says("wrote");

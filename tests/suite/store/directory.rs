@@ -231,3 +231,17 @@ fn wrong_flags_are_refused_before_anything_is_asked() {
     let ran = Agent::new().run("check --config /dev/null --file / --store /backups");
     ran.exits(2).says("a store needs --etcd");
 }
+
+#[test]
+fn a_store_behind_a_dangling_link_is_not_taken_to_be_empty() {
+    let files = Scratch::new();
+    std::os::unix::fs::symlink(files.path("unmounted"), files.path("volume")).unwrap();
+    let (store, state) = (files.path("volume/store"), files.path("state"));
+    let list = format!("snapshot --list --config /dev/null --store {store} --state-dir {state}");
+    Agent::new()
+        .run(&list)
+        .exits(3)
+        .says("is a link to nothing");
+    std::fs::create_dir(files.path("unmounted")).unwrap();
+    Agent::new().run(&list).exits(0);
+}

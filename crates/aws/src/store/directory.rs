@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
+use host::files::unless_absent;
 use rustix::fs::{Access, access};
 use tempfile::NamedTempFile;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -52,7 +53,10 @@ impl Directory {
 
     pub async fn download(&self, key: &str) -> Result<Option<Pieces>, Cause> {
         let path = self.root.join(key);
-        let file = finished(spawn_blocking(move || unless_absent(File::open(path)))).await?;
+        let file = finished(spawn_blocking(move || {
+            unless_missing(&path, File::open(&path))
+        }))
+        .await?;
         let read_piece = |file: File| {
             finished(spawn_blocking(move || {
                 let mut piece = Vec::new();
@@ -164,10 +168,16 @@ async fn finished<T>(call: JoinHandle<io::Result<T>>) -> Result<T, Cause> {
     Ok(host::blocking::join_within(CALL_LIMIT, call).await?)
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
+/// Behind a dangling link, as to a volume that is not mounted, there is no telling what exists.
+fn unless_missing<T>(path: &Path, result: io::Result<T>) -> io::Result<Option<T>> {
+    let found = unless_absent(result)?;
+    let is_dangling = |it: &&Path| found.is_none() && it.is_symlink() && !it.exists();
+    match path.ancestors().find(is_dangling) {
+        Some(link) => Err(io::Error::other(format!(
+            "{} is a link to nothing",
+            link.display()
+        ))),
+        None => Ok(found),
     }
 }
 
@@ -187,7 +197,7 @@ fn sync_parent(path: &Path) -> io::Result<()> {
 /// Returns up to one entry more than the limit.
 fn list_files(directory: &Path) -> io::Result<Vec<StoreEntry>> {
     let mut files = Vec::new();
-    let entries = unless_absent(fs::read_dir(directory))?
+    let entries = unless_missing(directory, fs::read_dir(directory))?
         .into_iter()
         .flatten();
     for entry in entries.take(MAX_ENTRIES + 1) {

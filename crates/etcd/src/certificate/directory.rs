@@ -45,10 +45,9 @@ impl OutputDirectory {
                     _ => std::thread::sleep(Duration::from_millis(20)),
                 }
             }
-            let read = |name| match files::read_text(&path.join(name), MAX_FILE_BYTES) {
-                Ok(text) => Ok(Some(text)),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-                Err(error) => Err(about(name, &error)),
+            let read = |name| {
+                let text = files::read_text(&path.join(name), MAX_FILE_BYTES);
+                files::unless_absent(text).map_err(|error| about(name, &error))
             };
             let directory = lock.metadata()?;
             let is_root = rustix::process::geteuid().is_root();

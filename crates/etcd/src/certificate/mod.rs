@@ -102,6 +102,8 @@ impl CertificateRequest {
         let common_name = common_name.unwrap_or(DEFAULT_COMMON_NAME.into());
         let has_name = |it: &Identity| {
             (it.certificate.common_name()).is_some_and(|name| name == common_name_of(&common_name))
+                // A name that is no longer asked for must go.
+                && (it.certificate.names()).is_some_and(|held| held.len() == names.len())
         };
         let current = directory.identity().filter(has_name).filter(|identity| {
             (directory.authority.as_ref()).is_some_and(|ca| identity.is_valid(ca, &names, now))

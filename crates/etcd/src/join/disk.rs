@@ -1,7 +1,7 @@
 //! What `join` uses on this host's disk: etcd's data, the environment file and its own record.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use base::versioned;
@@ -134,10 +134,8 @@ async fn if_present<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
 ) -> io::Result<Option<T>> {
-    match with_path(path, work).await {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some).map_err(|error| about(verb, path, &error)),
-    }
+    host::files::unless_absent(with_path(path, work).await)
+        .map_err(|error| about(verb, path, &error))
 }
 
 fn about(verb: &str, path: &Path, error: &io::Error) -> io::Error {

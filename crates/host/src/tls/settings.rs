@@ -86,6 +86,11 @@ impl Pem {
         Certificate::parse(self.certificates().ok()?.first()?)?.common_name()
     }
 
+    /// The host names and addresses of its first certificate.
+    pub fn names(&self) -> Option<Vec<String>> {
+        Some(Certificate::parse(self.certificates().ok()?.first()?)?.names())
+    }
+
     pub(super) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, TlsSetupError> {
         let found = CertificateDer::pem_slice_iter(self.text.expose().as_bytes());
         let found: Vec<_> = found.flatten().collect();
