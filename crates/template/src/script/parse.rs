@@ -94,8 +94,11 @@ fn contain_panics() {
             return previous(panic);
         };
         let _ = sender.send(Err(ScriptError::Panic));
-        loop {
-            std::thread::park();
+        // Where panics unwind, as in tests, the thread can end, and must free the hook's lock.
+        if cfg!(panic = "abort") {
+            loop {
+                std::thread::park();
+            }
         }
     }));
 }
