@@ -97,6 +97,8 @@ pub struct Call {
     /// A call with a lower number comes earlier.
     pub order: usize,
     pub is_in_background: bool,
+    /// Whether the script tests its status, as with `||`.
+    pub is_tested: bool,
     /// Whether `CFN_READY_WAIT=1` is in its environment.
     pub waits_for_checks: bool,
     /// Whether that variable is set, but not exported.
@@ -117,6 +119,7 @@ impl Call {
             words,
             order: 0,
             is_in_background: false,
+            is_tested: false,
             waits_for_checks: false,
             has_unexported_wait: false,
             is_linked: false,

@@ -133,9 +133,11 @@ pub fn has_helper_scripts(
     };
     let helper = |call: &Call| {
         let program = program_name(call.words.first()?.as_str());
+        // A script may try cfn-signal first, and then another way.
+        let has_fallback = program == "cfn-signal" && call.is_tested;
         ["cfn-signal", "cfn-init"]
             .into_iter()
-            .find(|it| *it == program && !call.is_linked)
+            .find(|it| *it == program && !call.is_linked && !has_fallback)
             .zip(Some(call.line))
     };
     let may_install = boot.installs_helper_scripts || boot.runs_unseen_code;

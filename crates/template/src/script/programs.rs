@@ -448,6 +448,7 @@ impl Interpreter<'_> {
             self.boot.calls.len() / 8 + call.words.iter().map(Text::size).sum::<usize>() / 64,
         );
         (call.order, call.is_in_background) = (self.order, context.is_in_background);
+        call.is_tested = context.is_tested;
         call.config = state.files.clone();
         Rc::make_mut(&mut call.config).retain(|path, _| path.ends_with(".toml"));
         let (may_signal, line) = (
