@@ -163,30 +163,35 @@ fn has_failed(events: &[StackEvent]) -> bool {
         || !left_behind(&events.iter().rev().collect::<Vec<_>>()).is_empty()
 }
 
-/// The latest operation, if it is still creating or updating resources. `events` are newest first.
+/// The latest operation, if `events` reach back to its start. They are newest first.
+fn latest(events: &[StackEvent]) -> Option<Operation> {
+    let start = events.iter().position(starts_operation)?;
+    Some(Operation {
+        events: events.iter().take(start + 1).rev().cloned().collect(),
+        is_latest: true,
+    })
+}
+
+/// The latest operation, if it is still creating or updating resources.
 pub fn running(events: &[StackEvent]) -> Option<Operation> {
-    let latest = events.split_inclusive(starts_operation).next()?;
-    let status = &latest.iter().find(|event| is_own(event))?.resource_status;
+    let operation = latest(events)?;
+    let status = &operation
+        .events
+        .iter()
+        .rfind(|event| is_own(event))?
+        .resource_status;
     let is_running = [
         "CREATE_IN_PROGRESS",
         "UPDATE_IN_PROGRESS",
         "UPDATE_ROLLBACK_IN_PROGRESS",
     ]
     .contains(&status.as_str());
-    (is_running && latest.last().is_some_and(starts_operation)).then(|| Operation {
-        events: latest.iter().rev().cloned().collect(),
-        is_latest: true,
-    })
+    is_running.then_some(operation)
 }
 
-/// The latest operation, if it is an update that has succeeded. `events` are newest first.
+/// The latest operation, if it is an update that has succeeded.
 pub fn good_update(events: &[StackEvent]) -> Option<Operation> {
-    let latest = events.split_inclusive(starts_operation).next()?;
-    let operation = Operation {
-        events: latest.iter().rev().cloned().collect(),
-        is_latest: true,
-    };
-    (operation.has_succeeded() && latest.last().is_some_and(starts_operation)).then_some(operation)
+    latest(events).filter(Operation::has_succeeded)
 }
 
 /// Whether a group's failure only says that its instances did not come up, and not why.
