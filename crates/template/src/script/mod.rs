@@ -5,6 +5,7 @@
 //! command does to one state.
 
 mod builtins;
+mod execution;
 mod expand;
 mod files;
 mod interpreter;
