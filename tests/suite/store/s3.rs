@@ -1,8 +1,9 @@
 //! A store in a real S3 server.
 
 use testbed::aws::Fault;
-use testbed::s3::{S3Server, S3Setup, s3_error};
-use testbed::{Cluster, Pki, Reply, Server};
+use testbed::debian::Example;
+use testbed::s3::{BUCKET, S3Server, S3Setup, s3_error};
+use testbed::{Cluster, Pki, Reply, Scratch, Server};
 
 use super::{Site, large_cluster};
 
@@ -151,5 +152,31 @@ fn no_error_is_taken_for_an_empty_store() {
         site.agent = s3.agent().env("AWS_ENDPOINT_URL_S3", mock.url());
         let ran = site.run("--list").exits(3).says(words);
         assert!(ran.report()["snapshots"].is_null());
+    }
+}
+
+#[test]
+#[ignore = "needs root, etcd and MinIO: run `make test`"]
+fn under_the_templates_client_policy_check_reads_the_age_and_no_snapshot() {
+    let (cluster, s3) = (Cluster::start(1), S3Server::start());
+    let flags = format!("--config /dev/null --store s3://{BUCKET}/etcd");
+    let etcd = format!("--etcd {}", cluster.local());
+    let files = Scratch::new();
+    let state = format!("--state-dir {}", files.path("state"));
+    s3.agent()
+        .run(&format!("snapshot {flags} {etcd} {state}"))
+        .exits(0);
+    for example in [Example::EtcdRolling, Example::EtcdRefresh] {
+        let client = s3
+            .agent()
+            .envs(s3.keys_limited_to(&example.client_policy(BUCKET)));
+        client
+            .run(&format!("check {flags} {etcd} --format prometheus"))
+            .says("\ncfn_ready_etcd_store_readable 1\n")
+            .never_says("age_seconds +Inf");
+        client
+            .run(&format!("snapshot {flags} --verify"))
+            .exits(3)
+            .says("s3:GetObject");
     }
 }

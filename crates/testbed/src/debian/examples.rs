@@ -54,6 +54,22 @@ impl Example {
             .into()
     }
 
+    /// An etcd template's `ClientPolicy`, for a store at `etcd` in this bucket.
+    pub fn client_policy(self, bucket: &str) -> serde_json::Value {
+        let template = self.yaml();
+        let document = &template["Resources"]["ClientPolicy"]["Properties"]["PolicyDocument"];
+        let statements = document["Statement"].as_vec().unwrap().iter();
+        let statements = statements.map(|statement| {
+            let resource = (statement["Resource"][0].as_str().unwrap())
+                .replace("${AWS::Partition}", "aws")
+                .replace("${Path}", &format!("{bucket}/etcd"))
+                .replace("${Name}", bucket);
+            let action = statement["Action"].as_str().unwrap();
+            serde_json::json!({"Effect": "Allow", "Action": action, "Resource": resource})
+        });
+        serde_json::json!({"Version": "2012-10-17", "Statement": Vec::from_iter(statements)})
+    }
+
     /// A mock of the stack or the launch hook that waits for this example's instance.
     pub fn aws(self) -> Aws {
         let aws = Aws::start();

@@ -55,10 +55,7 @@ fn serves_throughout(release: Release, example: Example) {
     let address = |number: usize| &*group.0[number].network.address;
     (0..3).for_each(|number| balancer.register(address(number)));
 
-    // The client may read the CA and nothing else, as under the stack's ClientPolicy.
-    let policy = json!({"Version": "2012-10-17", "Statement": [
-        {"Effect": "Allow", "Action": "s3:GetObject", "Resource": format!("arn:aws:s3:::{BUCKET}/etcd/ca/*")}
-    ]});
+    let policy = example.client_policy(BUCKET);
     let client = network.s3.agent().envs(network.s3.keys_limited_to(&policy));
     let (pki, endpoint) = (
         files.path("pki"),
