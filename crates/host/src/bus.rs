@@ -161,7 +161,7 @@ impl Bus {
             }
         };
         // Boxed, so that a call takes little memory while it waits for its turn.
-        let result = timeout(CALL_LIMIT, attempts).await;
+        let result = Box::pin(timeout(CALL_LIMIT, attempts)).await;
         result.unwrap_or_else(|_| {
             self.gave_up.replace(Some((Instant::now(), last.clone())));
             Err(last)

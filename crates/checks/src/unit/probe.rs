@@ -91,7 +91,7 @@ impl UnitProbe {
             named,
         };
         // Boxed, so that a thousand polls take little memory while they wait for the bus.
-        self.observe_and_judge(poll).await
+        Box::pin(self.observe_and_judge(poll)).await
     }
 
     async fn observe_and_judge(&mut self, poll: PollResult) -> Result<Finding, ReadError> {
@@ -324,5 +324,23 @@ impl Probe for UnitProbe {
                 self.note_change();
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A thousand of these exist at once.
+    #[test]
+    fn a_poll_is_small_while_it_waits_for_the_bus() {
+        let spec = UnitSpec {
+            subject: Subject::System,
+            ignored: Default::default(),
+            has_script_result: false,
+        };
+        let mut probe = UnitProbe::new(spec, Rc::default(), Duration::ZERO);
+        let bytes = size_of_val(&*probe.poll());
+        assert!(bytes < 2048, "{bytes}");
     }
 }
