@@ -93,10 +93,14 @@ pub async fn main(command_line: &CommandLine) -> u8 {
 
 /// `--list` and `--verify`.
 async fn inspect(store: &Store, task: &SnapshotTask, warnings: &mut Vec<String>) -> Outcome {
-    let mut catalog = Catalog::all(store).await?;
-    warnings.append(&mut catalog.warnings);
+    let catalog = Catalog::all(store).await?;
+    warnings.extend(catalog.all_warnings());
     let SnapshotTask::Verify { tool } = task else {
-        let snapshots: Vec<_> = catalog.complete().cloned().collect();
+        let snapshots: Vec<_> = catalog
+            .complete()
+            .filter(|it| it.is_intact())
+            .cloned()
+            .collect();
         let reason = format!("{} has {}", store.url(), count(snapshots.len(), "snapshot"));
         return Ok((Finding::ready(reason), snapshots));
     };

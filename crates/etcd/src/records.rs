@@ -176,6 +176,8 @@ pub struct SnapshotRecord {
     pub emptied: Option<Timestamp>,
     /// Of the whole file. It is filled in before the file becomes visible.
     pub sha256: Option<String>,
+    /// The file's size, which is filled in with the hash.
+    pub bytes: Option<u64>,
     /// Names the host's lock, if the writer held it.
     pub host_lock: Option<String>,
 }
@@ -206,6 +208,16 @@ impl StoredSnapshot {
     /// Whether its upload has finished.
     pub fn is_complete(&self) -> bool {
         self.bytes.is_some()
+    }
+
+    /// Whether its file no longer has the size that was saved. A listing shows no other damage.
+    pub fn has_wrong_size(&self) -> bool {
+        (self.bytes.zip(self.record.bytes)).is_some_and(|(found, saved)| found != saved)
+    }
+
+    /// Whether its upload has finished, and its file still has the size that was saved.
+    pub fn is_intact(&self) -> bool {
+        self.is_complete() && !self.has_wrong_size()
     }
 }
 

@@ -95,3 +95,25 @@ fn the_timer_saves_when_one_is_due_and_a_failure_fails_no_unit() {
     boot.shell("systemctl stop cfn-ready-snapshot.timer; systemctl start cfn-ready-snapshot");
     assert_eq!(boot.shell("systemctl --failed --no-legend"), "");
 }
+
+#[test]
+#[ignore = "needs root and etcd: run `make test`"]
+fn a_truncated_file_does_not_count_as_a_recent_snapshot() {
+    let (_cluster, site) = (Cluster::start(1), Site::with_directory());
+    site.save("").exits(0);
+    let (fresh, old) = (site.listed("url").remove(0), site.plant("2 hours"));
+    std::fs::write(&fresh, "").unwrap();
+
+    let damage = "is damaged and does not count: it has 0 bytes";
+    check(&site, "text")
+        .exits(0)
+        .says(damage)
+        .says("is over 30m old");
+    site.run("--list").exits(0).says(damage);
+    assert_eq!(site.listed("name"), [old]);
+    site.save("--if-older-than 5m")
+        .exits(0)
+        .never_says("none is due");
+    check(&site, "text").exits(0).never_says("is over");
+    assert!(std::fs::exists(fresh).unwrap());
+}

@@ -96,9 +96,10 @@ pub fn inability(ability: &RestoreAbility, bytes: u64) -> Option<String> {
 }
 
 impl StoreContents {
-    /// Whether an instance has found this snapshot to be damaged.
+    /// Whether this snapshot's size shows it to be damaged, or an instance has found it to be.
     pub fn is_damaged(&self, stem: &str) -> bool {
-        (self.reports.values()).any(|report| report.damaged.contains(stem))
+        (self.snapshot(stem)).is_some_and(StoredSnapshot::has_wrong_size)
+            || (self.reports.values()).any(|report| report.damaged.contains(stem))
     }
 
     /// The snapshot of this name, with or without its extension, if its upload has finished.

@@ -100,9 +100,7 @@ pub fn check_owner(
 /// gives a valid but old snapshot, so only one that followed a linearizable read counts.
 pub fn newest(snapshots: &[StoredSnapshot], now: Timestamp) -> Option<&StoredSnapshot> {
     snapshots.iter().find(|snapshot| {
-        snapshot.is_complete()
-            && snapshot.record.origin.linearizable
-            && age(snapshot, now).is_some()
+        snapshot.is_intact() && snapshot.record.origin.linearizable && age(snapshot, now).is_some()
     })
 }
 
@@ -120,7 +118,7 @@ pub fn recent_enough<'a>(
             stored.linearizable || (!origin.linearizable && stored.member == origin.member);
         let is_recent = |age| {
             if snapshot.is_complete() {
-                age < max_age
+                age < max_age && snapshot.is_intact()
             } else {
                 !max_age.is_zero() && now.since(snapshot.modified) < UPLOAD_SILENT
             }
@@ -168,21 +166,22 @@ pub fn has_final(
 }
 
 /// The snapshots that retention does not keep. It keeps those that an order or a generation has `named`.
+/// A file of the wrong size takes no good one's place, and is left for a person to look at.
 pub fn expired<'a>(
     snapshots: &'a [StoredSnapshot],
     named: &[&str],
     now: Timestamp,
 ) -> Vec<&'a StoredSnapshot> {
-    let complete = || snapshots.iter().filter(|snapshot| snapshot.is_complete());
-    let linearizable = || complete().filter(|snapshot| snapshot.record.origin.linearizable);
+    let intact = || snapshots.iter().filter(|snapshot| snapshot.is_intact());
+    let linearizable = || intact().filter(|snapshot| snapshot.record.origin.linearizable);
     let mut kept: BTreeSet<&str> = named.iter().copied().collect();
 
-    let latest = complete().take(ALWAYS_KEPT);
+    let latest = intact().take(ALWAYS_KEPT);
     let latest = latest.chain(linearizable().take(ALWAYS_KEPT));
     kept.extend(latest.map(|snapshot| snapshot.stem.as_str()));
 
     let mut highest = BTreeMap::new();
-    for snapshot in complete().rev() {
+    for snapshot in intact().rev() {
         let revision = |snapshot: &StoredSnapshot| snapshot.record.origin.revision;
         let best = highest
             .entry(snapshot.record.generation)
@@ -196,7 +195,7 @@ pub fn expired<'a>(
     // Each hour and each day keeps its last snapshot, and prefers one that had quorum behind it.
     for (period, kept_for) in [(HOUR, DAY * 2), (DAY, DAY * 30)] {
         let mut periods = BTreeSet::new();
-        for snapshot in linearizable().chain(complete()) {
+        for snapshot in linearizable().chain(intact()) {
             let time = snapshot.record.origin.time;
             let number = time.millis().div_euclid(period.as_millis() as i64);
             if periods.insert(number) && now.since(time) <= kept_for {
@@ -205,7 +204,7 @@ pub fn expired<'a>(
         }
     }
     let is_old = |snapshot: &&StoredSnapshot| now.since(snapshot.record.origin.time) > HOUR;
-    complete()
+    intact()
         .filter(|snapshot| is_old(snapshot) && !kept.contains(snapshot.stem.as_str()))
         .collect()
 }

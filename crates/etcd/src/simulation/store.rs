@@ -181,6 +181,7 @@ impl World {
                 origin,
                 emptied,
                 sha256: None,
+                bytes: Some(1),
                 host_lock: None,
             },
             modified: self.clock(),

@@ -25,7 +25,7 @@ pub struct Catalog {
     /// Two clusters with one id have used the store.
     pub(super) is_shared: bool,
     /// What retention leaves alone, and why.
-    pub warnings: Vec<String>,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Catalog {
@@ -57,6 +57,20 @@ impl Catalog {
     /// The snapshots whose upload has finished, newest first.
     pub fn complete(&self) -> impl Iterator<Item = &StoredSnapshot> {
         self.snapshots.iter().filter(|found| found.is_complete())
+    }
+
+    /// The `warnings`, after one for each file that no longer has the size that was saved.
+    pub fn all_warnings(&self) -> impl Iterator<Item = String> {
+        let damaged = self.snapshots.iter().filter(|it| it.has_wrong_size());
+        let damage = damaged.map(|snapshot| {
+            format!(
+                "{} is damaged and does not count: it has {} bytes, and {} were saved",
+                snapshot.name(),
+                snapshot.bytes.unwrap_or_default(),
+                snapshot.record.bytes.unwrap_or_default(),
+            )
+        });
+        damage.chain(self.warnings.iter().cloned())
     }
 
     /// Whether it has a final snapshot of this member's cluster, from this emptying of the group.

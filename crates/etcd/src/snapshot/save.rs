@@ -166,6 +166,7 @@ impl Saver {
             origin,
             emptied,
             sha256: None,
+            bytes: None,
             host_lock: self.host_lock.name().map(String::from),
         };
         let stem = records::new_stem(Timestamp::now(), record.reason, fastrand::u32(..));
@@ -304,9 +305,10 @@ impl Saver {
             hash.finish()
                 .ok_or(SnapshotError::WrongHash(member.clone()))?,
         );
+        let bytes = Some(stream.progress().0);
+        record.bytes = bytes;
         self.write_record(&stem, &record).await?;
 
-        let bytes = Some(stream.progress().0);
         upload.flush().await?;
         self.may_still_arrive = true;
         let finished = upload.finish().await;

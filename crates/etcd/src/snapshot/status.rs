@@ -51,7 +51,7 @@ impl StoreStatus {
         evidence.snapshot = Some(age);
         finding.warnings.extend(warning);
         if let Ok(catalog) = &self.catalog {
-            (finding.warnings).extend(catalog.warnings.first().cloned());
+            (finding.warnings).extend(catalog.all_warnings().next());
         }
     }
 
@@ -135,7 +135,7 @@ pub async fn examine_store(
         return Diagnosis::new("store", Grade::Warning, text)
             .fix("use S3, or a network file system");
     }
-    if let Some(warning) = catalog.warnings.first() {
+    if let Some(warning) = catalog.all_warnings().next() {
         return Diagnosis::new("store", Grade::Warning, warning);
     }
     let now = Timestamp::now();

@@ -19,7 +19,10 @@ pub async fn verify_newest(
     tool: Option<&str>,
     show: ShowProgress<'_>,
 ) -> Result<(StoredSnapshot, String), SnapshotError> {
-    let snapshot = newest(&catalog.snapshots, Timestamp::now()).or(catalog.complete().next());
+    let latest = catalog.complete().next();
+    // `newest` would pass over the very damage that this is run to find.
+    let damaged = latest.filter(|it| it.has_wrong_size());
+    let snapshot = (damaged.or(newest(&catalog.snapshots, Timestamp::now()))).or(latest);
     let snapshot = snapshot.ok_or_else(|| SnapshotError::Empty(store.url().to_string()))?;
     let scratch = Scratch::with_room(room_to_restore(snapshot.bytes.unwrap_or_default())).await?;
     let file = scratch.path().join(FILE_NAME);

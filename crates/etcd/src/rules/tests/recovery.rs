@@ -70,6 +70,7 @@ impl RecoveryView {
                 origin,
                 emptied: None,
                 sha256: None,
+                bytes: Some(1000),
                 host_lock: None,
             },
         };
@@ -379,6 +380,11 @@ fn nothing_is_restored_without_a_person_where_a_record_or_a_file_is_missing() {
     assert_eq!(without_file.restores(Always).unwrap(), "old");
     without_file.store.snapshots[0].record.sha256 = Some("sent".into());
     assert_eq!(without_file.restores(Always), None);
+
+    let mut truncated = newer();
+    truncated.store.snapshots[0].bytes = Some(0);
+    assert_eq!(truncated.restores(Always), None);
+    assert_eq!(plan(&truncated, None).unwrap().snapshot.stem, "old");
 }
 
 #[test]

@@ -47,6 +47,7 @@ fn taken(minute: i64, change: impl FnOnce(&mut StoredSnapshot)) -> StoredSnapsho
             origin: origin(minute),
             emptied: None,
             sha256: None,
+            bytes: Some(1),
             host_lock: None,
         },
         modified: at(minute),
@@ -205,4 +206,20 @@ fn the_newest_snapshot_is_complete_had_quorum_and_is_not_from_the_future() {
     let snapshots = [aged(-16), uploading(1, 0), without_quorum(2), aged(3)];
     let found = newest(&snapshots, at(NOW)).map(|snapshot| &snapshot.stem);
     assert_eq!(found, Some(&aged(3).stem));
+}
+
+#[test]
+fn a_file_of_the_wrong_size_is_not_recent_takes_no_place_and_is_not_deleted() {
+    let truncated = |minutes| taken(NOW - minutes, |snapshot| snapshot.bytes = Some(0));
+    let snapshots = [truncated(1), aged(20)];
+    assert_eq!(newest(&snapshots, at(NOW)), Some(&aged(20)));
+    let max_age = Duration::from_secs(600);
+    assert_eq!(
+        recent_enough(&snapshots, &origin(NOW), max_age, at(NOW)),
+        None
+    );
+
+    let mut snapshots = [40, 41, 42, 43].map(|days| truncated(days * DAY)).to_vec();
+    snapshots.extend([50, 51, 52, 53].map(|days| aged(days * DAY)));
+    assert_eq!(expired_now(&snapshots), [53 * DAY]);
 }
