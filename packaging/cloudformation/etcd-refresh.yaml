@@ -165,17 +165,28 @@ Resources:
       PolicyDocument:
         Version: "2012-10-17"
         Statement:
-          # The CA is ca/ca.json. The other records and the listing tell `check` the newest snapshot's age.
+          # The records and their listing tell `check` the age of the newest snapshot.
           - Effect: Allow
             Action: s3:GetObject
-            Resource: !Sub
-              - arn:${AWS::Partition}:s3:::${Path}/*.json
-              - Path: !If [CreatesBucket, !Sub "${Bucket}/etcd", !Select [1, !Split ["//", !Sub "${Store}//"]]]
+            Resource:
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Path}/ca/*
+                - Path: !If [CreatesBucket, !Sub "${Bucket}/etcd", !Select [1, !Split ["//", !Sub "${Store}//"]]]
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Path}/generations/*.json
+                - Path: !If [CreatesBucket, !Sub "${Bucket}/etcd", !Select [1, !Split ["//", !Sub "${Store}//"]]]
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Path}/snapshots/*.json
+                - Path: !If [CreatesBucket, !Sub "${Bucket}/etcd", !Select [1, !Split ["//", !Sub "${Store}//"]]]
           - Effect: Allow
             Action: s3:ListBucket
-            Resource: !Sub
-              - arn:${AWS::Partition}:s3:::${Name}
-              - Name: !If [CreatesBucket, !Ref Bucket, !Select [2, !Split [/, !Sub "${Store}//"]]]
+            Resource:
+              - !Sub
+                - arn:${AWS::Partition}:s3:::${Name}
+                - Name: !If [CreatesBucket, !Ref Bucket, !Select [2, !Split [/, !Sub "${Store}//"]]]
+            Condition:
+              StringLike:
+                s3:prefix: ["*generations/", "*snapshots/"]
 
   Profile:
     Type: AWS::IAM::InstanceProfile

@@ -178,5 +178,8 @@ fn under_the_templates_client_policy_check_reads_the_age_and_no_snapshot() {
             .run(&format!("snapshot {flags} --verify"))
             .exits(3)
             .says("s3:GetObject");
+        let neighbour = format!("certificate {flags}/other --out {}", files.path("pki"));
+        s3.agent().run(&format!("{neighbour} --create-ca")).exits(0);
+        client.run(&format!("{neighbour}-2")).says("s3:GetObject");
     }
 }

@@ -59,13 +59,24 @@ impl Example {
         let template = self.yaml();
         let document = &template["Resources"]["ClientPolicy"]["Properties"]["PolicyDocument"];
         let statements = document["Statement"].as_vec().unwrap().iter();
-        let statements = statements.map(|statement| {
-            let resource = (statement["Resource"][0].as_str().unwrap())
+        let resource = |substitution: &Yaml| {
+            (substitution[0].as_str().unwrap())
                 .replace("${AWS::Partition}", "aws")
                 .replace("${Path}", &format!("{bucket}/etcd"))
-                .replace("${Name}", bucket);
-            let action = statement["Action"].as_str().unwrap();
-            serde_json::json!({"Effect": "Allow", "Action": action, "Resource": resource})
+                .replace("${Name}", bucket)
+        };
+        let statements = statements.map(|statement| {
+            let resources = statement["Resource"].as_vec().unwrap().iter().map(resource);
+            let mut allowed = serde_json::json!({
+                "Effect": "Allow",
+                "Action": statement["Action"].as_str(),
+                "Resource": Vec::from_iter(resources),
+            });
+            if let Some(prefixes) = statement["Condition"]["StringLike"]["s3:prefix"].as_vec() {
+                allowed["Condition"]["StringLike"]["s3:prefix"] =
+                    prefixes.iter().map(Yaml::as_str).collect();
+            }
+            allowed
         });
         serde_json::json!({"Version": "2012-10-17", "Statement": Vec::from_iter(statements)})
     }
