@@ -212,8 +212,10 @@ fn omissions(
         ));
     }
     let revision = |snapshot: &StoredSnapshot| snapshot.record.origin.revision;
+    let history = |it: &StoredSnapshot| (it.record.generation, it.record.origin.history());
+    let holds_more = |snapshot| Some(history(snapshot)) > best.map(history);
     for snapshot in store.by_history() {
-        if store.is_damaged(&snapshot.stem) && Some(revision(snapshot)) > best.map(revision) {
+        if store.is_damaged(&snapshot.stem) && holds_more(snapshot) {
             let (name, revision) = (snapshot.name(), revision(snapshot));
             found.push((
                 name.clone(),
@@ -224,10 +226,7 @@ fn omissions(
     // The hash is recorded once the whole file has been sent.
     for snapshot in store.snapshots.iter().filter(|it| !it.is_complete()) {
         let (name, record) = (snapshot.name(), &snapshot.record);
-        if record.sha256.is_some()
-            && record.generation == store.number()
-            && Some(revision(snapshot)) > best.map(revision)
-        {
+        if record.sha256.is_some() && record.generation == store.number() && holds_more(snapshot) {
             found.push((
                 name.clone(),
                 format!("{name}, at revision {}, is missing", revision(snapshot)),

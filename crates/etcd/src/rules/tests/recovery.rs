@@ -401,3 +401,17 @@ fn a_generation_has_replaced_every_earlier_one() {
     let third = next_generation(&view, &first, &id(8), &group);
     assert!(third.has_replaced("c") && third.has_replaced("d"));
 }
+
+#[test]
+fn a_lost_snapshot_that_is_ahead_only_in_its_index_needs_a_person() {
+    for bytes in [Some(0), None] {
+        let mut view = lost();
+        let mut ahead = view.store.snapshots[0].clone();
+        (ahead.stem, ahead.bytes) = ("ahead".into(), bytes);
+        ahead.record.sha256 = Some("sent".into());
+        view.store.snapshots.insert(0, ahead);
+        assert_eq!(view.restores(Always).unwrap(), "old");
+        view.store.snapshots[0].record.origin.index += 1;
+        assert_eq!(view.restores(Always), None);
+    }
+}
