@@ -192,8 +192,8 @@ fn verify_finds_a_damaged_file_and_changes_none() {
     flipped[good.len() / 2] ^= 1;
     for (content, words) in [
         (&flipped[..], "does not match its SHA-256"),
-        (&good[..good.len() - 32], "does not match its SHA-256"),
-        (&[], "does not match its SHA-256"),
+        (&good[..good.len() - 32], "its size has changed"),
+        (&[], "its size has changed"),
         (&other, "not the file that was saved"),
     ] {
         std::fs::write(path, content).unwrap();

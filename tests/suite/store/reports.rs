@@ -111,8 +111,10 @@ fn a_truncated_file_does_not_count_as_a_recent_snapshot() {
         .says("is over 30m old");
     site.run("--list").exits(0).says(damage);
     assert_eq!(site.listed("name"), [old]);
+    site.run("--verify").exits(1).says("its size has changed");
     site.save("--if-older-than 5m")
         .exits(0)
+        .says(damage)
         .never_says("none is due");
     check(&site, "text").exits(0).never_says("is over");
     assert!(std::fs::exists(fresh).unwrap());

@@ -99,8 +99,18 @@ pub fn check_owner(
 /// The snapshot whose age says how much a loss of the cluster would cost. A member that is cut off
 /// gives a valid but old snapshot, so only one that followed a linearizable read counts.
 pub fn newest(snapshots: &[StoredSnapshot], now: Timestamp) -> Option<&StoredSnapshot> {
-    snapshots.iter().find(|snapshot| {
-        snapshot.is_intact() && snapshot.record.origin.linearizable && age(snapshot, now).is_some()
+    with_quorum(snapshots, now).find(|snapshot| snapshot.is_intact())
+}
+
+/// The snapshots that followed a linearizable read and are not from the future, damaged or not.
+pub fn with_quorum(
+    snapshots: &[StoredSnapshot],
+    now: Timestamp,
+) -> impl Iterator<Item = &StoredSnapshot> {
+    snapshots.iter().filter(move |snapshot| {
+        snapshot.is_complete()
+            && snapshot.record.origin.linearizable
+            && age(snapshot, now).is_some()
     })
 }
 

@@ -59,7 +59,7 @@ impl Catalog {
         self.snapshots.iter().filter(|found| found.is_complete())
     }
 
-    /// The `warnings`, after one for each file that no longer has the size that was saved.
+    /// The `warnings`, and one for each file that no longer has the size that was saved.
     pub fn all_warnings(&self) -> impl Iterator<Item = String> {
         let damaged = self.snapshots.iter().filter(|it| it.has_wrong_size());
         let damage = damaged.map(|snapshot| {
@@ -70,7 +70,7 @@ impl Catalog {
                 snapshot.record.bytes.unwrap_or_default(),
             )
         });
-        damage.chain(self.warnings.iter().cloned())
+        self.warnings.iter().cloned().chain(damage)
     }
 
     /// Whether it has a final snapshot of this member's cluster, from this emptying of the group.

@@ -367,7 +367,7 @@ impl Saver {
         cluster_id: &str,
     ) -> Result<(), SnapshotError> {
         let mut catalog = Catalog::all(&self.store).await?;
-        self.warnings.append(&mut catalog.warnings);
+        self.warnings.extend(catalog.all_warnings());
         if catalog.is_shared {
             return Ok(());
         }

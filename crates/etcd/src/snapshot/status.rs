@@ -17,6 +17,8 @@ use crate::spec::EtcdSpec;
 
 /// `check` waits no longer for the store.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many of the store's warnings `check` shows. `snapshot --list` shows all.
+const MAX_WARNINGS: usize = 3;
 
 /// The store's newest records, or why they cannot be read.
 pub struct StoreStatus {
@@ -51,7 +53,7 @@ impl StoreStatus {
         evidence.snapshot = Some(age);
         finding.warnings.extend(warning);
         if let Ok(catalog) = &self.catalog {
-            (finding.warnings).extend(catalog.all_warnings().next());
+            (finding.warnings).extend(catalog.all_warnings().take(MAX_WARNINGS));
         }
     }
 

@@ -10,7 +10,7 @@ use super::files::{FILE_NAME, Scratch, download};
 use super::tool::RestoreTool;
 use crate::records::StoredSnapshot;
 use crate::rules::recovery::room_to_restore;
-use crate::rules::snapshot::newest;
+use crate::rules::snapshot::with_quorum;
 
 /// Returns the snapshot that has passed, and the tool that has restored it.
 pub async fn verify_newest(
@@ -19,11 +19,15 @@ pub async fn verify_newest(
     tool: Option<&str>,
     show: ShowProgress<'_>,
 ) -> Result<(StoredSnapshot, String), SnapshotError> {
-    let latest = catalog.complete().next();
-    // `newest` would pass over the very damage that this is run to find.
-    let damaged = latest.filter(|it| it.has_wrong_size());
-    let snapshot = (damaged.or(newest(&catalog.snapshots, Timestamp::now()))).or(latest);
+    let newest = with_quorum(&catalog.snapshots, Timestamp::now()).next();
+    let snapshot = newest.or(catalog.complete().next());
     let snapshot = snapshot.ok_or_else(|| SnapshotError::Empty(store.url().to_string()))?;
+    if snapshot.has_wrong_size() {
+        return Err(SnapshotError::Damaged {
+            object: store.url().join(&snapshot.file_key()),
+            cause: "its size has changed since it was saved".into(),
+        });
+    }
     let scratch = Scratch::with_room(room_to_restore(snapshot.bytes.unwrap_or_default())).await?;
     let file = scratch.path().join(FILE_NAME);
     let bytes = download(store, &snapshot.file_key(), Some(snapshot), &file, show).await?;
