@@ -1,6 +1,7 @@
 //! Values that must never reach a log, a report or the record.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use url::Url;
@@ -45,48 +46,87 @@ pub fn scrub(text: &str, secrets: &[Secret]) -> String {
     })
 }
 
-/// Where the password is in what follows a URL's `://`. People leave the `/` and the `@` in a
-/// password unescaped, so it runs to the last `@` of the word. A long user name without a password
-/// is a token.
-fn find_password(after_scheme: &str, is_http: bool) -> Option<Range<usize>> {
-    const MIN_TOKEN: usize = 16;
-    let word = after_scheme.split(char::is_whitespace).next()?;
-    let (login, _) = word.rsplit_once('@')?;
-    let Some((user, password)) = login.split_once(':') else {
-        let is_token = is_http && login.len() >= MIN_TOKEN && !login.contains(['/', '?', '"']);
-        return is_token.then_some(0..login.len());
+/// Splits a word of several URLs, as in `a://u:p@h,b://u:p@h`, into the first login and the rest.
+/// People leave `/`, `@` and even `://` in a password unescaped, so a login runs to the last `@`
+/// before the next URL. The `@` of an image's digest is not one.
+fn split_after_login<'a>(word: &'a str, slashes: &str) -> Option<(&'a str, &'a str)> {
+    fn splits(text: &str) -> impl DoubleEndedIterator<Item = (&str, &str)> {
+        text.match_indices('@')
+            .filter_map(|(at, _)| Some((text.get(..at)?, text.get(at + 1..)?)))
+            .filter(|(_, rest)| !rest.starts_with("sha256:"))
+    }
+    let next_url = || {
+        let (_, login) = word.split_once(slashes)?;
+        let (_, password) = login.split_once(':')?;
+        let (_, host) = splits(password).next()?;
+        let (_, next) = host.split_once([',', ';', '"', '\'', '=', '|'])?;
+        Some(word.len() - next.len() + next.find(slashes)?)
     };
-    // As in `https://registry:5000/image@sha256:...`.
-    let after_digits = password.trim_start_matches(|c: char| c.is_ascii_digit());
-    let is_port = is_http
-        && after_digits.len() < password.len()
-        && after_digits.starts_with(['/', '?', '"', '\'', ',']);
-    let is_login = !user.contains(['/', '[', '?']) && !is_port;
-    is_login.then_some(user.len() + 1..login.len())
+    let (first_url, _) = word.split_at(next_url().unwrap_or(word.len()));
+    let (login, _) = splits(first_url).next_back()?;
+    Some((login, word.get(login.len() + 1..)?))
 }
 
-/// Where the passwords of all URLs are in a text. `slashes` is what follows a scheme.
-fn password_ranges(text: &str, slashes: &'static str) -> impl Iterator<Item = Range<usize>> {
-    let (mut start, mut previous) = (0, None::<&str>);
-    text.split(slashes).filter_map(move |part| {
-        let offset = start;
-        start += part.len() + slashes.len();
-        let scheme = (previous
-            .replace(part)?
-            .rsplit(|c: char| !c.is_ascii_alphabetic()))
-        .next()?;
+/// Whether the two sides of a colon can only be a host and its port. `http://a:12/b@c` may be
+/// either that or a login, and so is masked.
+fn is_host_and_port(before: &str, after: &str) -> bool {
+    let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
+    let is_host = before == "localhost" || before.parse::<Ipv4Addr>().is_ok();
+    let ends_a_port = rest.starts_with(['/', '?', '"', '\'', ',']);
+    let ends_a_json_string = ["\",\"", "\"}", "\"]"]
+        .iter()
+        .any(|end| rest.starts_with(end));
+    rest.len() < after.len() && ((is_host && ends_a_port) || ends_a_json_string)
+}
+
+/// Where the password starts in the text before a login's `@`. A long user name without a password
+/// is a token.
+fn password_start(text: &str, slashes: &str) -> Option<usize> {
+    const MIN_TOKEN: usize = 16;
+    text.match_indices(slashes).find_map(|(at, _)| {
+        let (before, rest) = text.split_at(at);
+        let login = rest.strip_prefix(slashes)?;
+        let (user, rest) = login.split_at(login.find([':', '/', '[', '?']).unwrap_or(login.len()));
+        let scheme = before.rsplit(|c: char| !c.is_ascii_alphabetic()).next()?;
         let is_http = ["http", "https"]
             .iter()
             .any(|it| it.eq_ignore_ascii_case(scheme));
-        let found = find_password(part, is_http)?;
-        Some(offset + found.start..offset + found.end)
+        let name = user.split('@').next()?;
+        let is_token = is_http && name.len() >= MIN_TOKEN && !name.contains('"');
+        let secret = match rest.strip_prefix(':') {
+            _ if is_token && (rest.is_empty() || name != user) => login,
+            Some(password) if !is_host_and_port(user, password) => password,
+            _ => return None,
+        };
+        Some(text.len() - secret.len())
     })
+}
+
+/// Where the passwords of all URLs are in a text. `slashes` is what follows a scheme.
+fn password_ranges(text: &str, slashes: &str) -> Vec<Range<usize>> {
+    let (mut ranges, mut word_end) = (Vec::new(), 0);
+    for mut word in text.split_inclusive(char::is_whitespace) {
+        word_end += word.len();
+        while let Some((login, rest)) = split_after_login(word, slashes) {
+            let offset = word_end - word.len();
+            let start = password_start(login, slashes);
+            ranges.extend(start.map(|start| offset + start..offset + login.len()));
+            word = rest;
+        }
+    }
+    ranges
 }
 
 /// The passwords of all URLs in a text.
 pub fn url_passwords(text: &str) -> Vec<Secret> {
-    let passwords = password_ranges(text, "://").filter_map(|range| text.get(range));
-    passwords.map(Secret::new).collect()
+    let ranges = password_ranges(text, "://").into_iter();
+    let passwords = ranges.filter_map(|range| text.get(range));
+    // A long e-mail address as the user is taken for a token, and so is in the range too.
+    passwords
+        .flat_map(|all| [Some(all), all.split_once(':').map(|(_, rest)| rest)])
+        .flatten()
+        .map(Secret::new)
+        .collect()
 }
 
 /// JSON may escape the slashes.
@@ -94,7 +134,7 @@ fn mask_passwords(text: &str) -> String {
     mask_passwords_after(&mask_passwords_after(text, "://"), r":\/\/")
 }
 
-fn mask_passwords_after(text: &str, slashes: &'static str) -> String {
+fn mask_passwords_after(text: &str, slashes: &str) -> String {
     let (mut masked, mut copied) = (String::new(), 0);
     for password in password_ranges(text, slashes) {
         masked.extend([text.get(copied..password.start).unwrap_or_default(), MASK]);
@@ -234,11 +274,30 @@ mod tests {
 
     #[test]
     fn a_password_is_masked_whatever_it_holds() {
-        for password in ["PW", "a/b", "12/b", "a@b/c", "a:b", "a?b#c", "a'b\"c"] {
-            assert_eq!(
-                mask_secrets(&format!("at postgres://u:{password}@h/db now")),
-                "at postgres://u:[redacted]@h/db now"
-            );
+        let plain = ["PW", "a/b", "a@b/c", "a:b", "a?b#c", "a'b\"c"];
+        let like_a_port = ["12/b", "12/", "12?b", "12,b", "12'b", "12\"b"];
+        let like_a_url = ["a://b", "://", "12://b", "a,b://c", "a@b://c", "a://b:c"];
+        for password in plain.iter().chain(&like_a_port).chain(&like_a_url) {
+            for start in ["postgres://u", "http://u", "https://first.last@example.com"] {
+                let text = format!("at {start}:{password}@h/db now");
+                assert_eq!(
+                    mask_secrets(&text),
+                    format!("at {start}:[redacted]@h/db now")
+                );
+                assert!(url_passwords(&text).contains(&Secret::new(*password)));
+            }
+        }
+    }
+
+    #[test]
+    fn each_url_of_a_word_keeps_its_host() {
+        for text in [
+            "http://u:PW@a:1,http://v:PW@b:2",
+            r#"["amqp://u:PW@a","amqp://v:PW@b"]"#,
+            "https://u:PW@registry/image@sha256:0a,https://v:PW@b",
+            "--to=me@x.com,--url=http://localhost:80/?next=ftp://u:PW@a",
+        ] {
+            assert_eq!(mask_secrets(text), text.replace("PW", MASK));
         }
     }
 
@@ -246,6 +305,12 @@ mod tests {
     fn a_token_in_place_of_a_user_is_masked() {
         let url = "https://0123456789abcdefghij@git.example/x";
         assert_eq!(mask_secrets(url), "https://[redacted]@git.example/x");
+    }
+
+    #[test]
+    fn the_password_of_a_user_as_long_as_a_token_is_known_by_itself() {
+        let passwords = url_passwords("https://firstname.lastname@example.com:hunter2@h");
+        assert_eq!(scrub("wrong: hunter2", &passwords), "wrong: [redacted]");
     }
 
     #[test]
@@ -268,6 +333,12 @@ mod tests {
         for text in [
             r#"{"u":"https:\/\/u:hunter2@h"}"#,
             "HTTPS://hunter2hunter2hunter2@h",
+            "https://hunter2hunter2hunter2@h:443/repo@main",
+            "https://hunter2hunter2hunter2@h/repo@main",
+            "https://hunter2hunter2hunter2@a,https://hunter2hunter2hunter2@b",
+            "mysql://localhost:1hunter2@h",
+            "http://localhost:1/a@b,http://u:hunter2@c",
+            "http://h/p,https://hunter2hunter2hunter2@a,http://u:hunter2@c",
             "h.example.com?token=hunter2",
             "jdbc:sqlserver://h;user=a;password=hunter2",
         ] {
@@ -283,6 +354,8 @@ mod tests {
             r#"{"a":"http://db:80","m":"me@x.com"}"#,
             "http://h/p?keyword=a&bypass=1&design=2",
             "http://[::1]:80/@me",
+            "http://localhost:8080/users/me@x.com",
+            "http://10.0.0.1:8080/users/me@x.com",
             "http://h/a:b@c",
             "ssh://git@host and getty@tty1.service",
             "http://h/health?full=1",
