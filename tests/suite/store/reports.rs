@@ -112,6 +112,10 @@ fn a_truncated_file_does_not_count_as_a_recent_snapshot() {
     site.run("--list").exits(0).says(damage);
     assert_eq!(site.listed("name"), [old]);
     site.run("--verify").exits(1).says("its size has changed");
+    site.save("--if-older-than 3h")
+        .exits(0)
+        .says(damage)
+        .says("none is due");
     site.save("--if-older-than 5m")
         .exits(0)
         .says(damage)

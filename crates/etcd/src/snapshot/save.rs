@@ -138,6 +138,7 @@ impl Saver {
         owner?;
         self.remove_dead_uploads(&mut catalog).await;
         if let Some(recent) = not_due(request, &catalog.snapshots, &origin) {
+            self.warnings.extend(catalog.all_warnings());
             return Ok(recent);
         }
 
