@@ -20,6 +20,7 @@ mod evidence;
 pub mod explanation;
 mod finding;
 mod memory;
+mod private_url;
 mod quorum;
 mod report;
 pub mod retry;
@@ -41,7 +42,8 @@ pub use memory::{
     DamagedRecord, Memory, Record, RecordKey, RecordKind, RecordOutcome, StateChange, StoredSignal,
     UserDataFailure, came_with_image,
 };
+pub use private_url::PrivateUrl;
 pub use quorum::{MemberAnswer, QuorumAnswer};
-pub use secret::{PrivateUrl, Secret, mask_secrets, mask_url_secrets, scrub, url_passwords};
+pub use secret::{Secret, mask_secrets, mask_url_secrets, scrub, url_passwords};
 pub use signal::{Lifecycle, Outcome, Receipt, Signal, Status};
 pub use state::State;

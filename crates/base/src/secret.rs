@@ -4,8 +4,6 @@ use std::fmt;
 use std::net::Ipv4Addr;
 use std::ops::Range;
 
-use url::Url;
-
 /// A credential. It has no `Display`, and its `Debug` prints nothing of it.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
@@ -72,11 +70,7 @@ fn split_after_login<'a>(word: &'a str, slashes: &str) -> Option<(&'a str, &'a s
 fn is_host_and_port(before: &str, after: &str) -> bool {
     let rest = after.trim_start_matches(|c: char| c.is_ascii_digit());
     let is_host = before == "localhost" || before.parse::<Ipv4Addr>().is_ok();
-    let ends_a_port = rest.starts_with(['/', '?', '"', '\'', ',']);
-    let ends_a_json_string = ["\",\"", "\"}", "\"]"]
-        .iter()
-        .any(|end| rest.starts_with(end));
-    rest.len() < after.len() && ((is_host && ends_a_port) || ends_a_json_string)
+    is_host && rest.len() < after.len() && rest.starts_with(['/', '?', '"', '\'', ','])
 }
 
 /// Where the password starts in the text before a login's `@`. A long user name without a password
@@ -92,7 +86,7 @@ fn password_start(text: &str, slashes: &str) -> Option<usize> {
             .iter()
             .any(|it| it.eq_ignore_ascii_case(scheme));
         let name = user.split('@').next()?;
-        let is_token = is_http && name.len() >= MIN_TOKEN && !name.contains('"');
+        let is_token = is_http && name.len() >= MIN_TOKEN && !name.contains(['"', ',']);
         let secret = match rest.strip_prefix(':') {
             _ if is_token && (rest.is_empty() || name != user) => login,
             Some(password) if !is_host_and_port(user, password) => password,
@@ -105,7 +99,13 @@ fn password_start(text: &str, slashes: &str) -> Option<usize> {
 /// Where the passwords of all URLs are in a text. `slashes` is what follows a scheme.
 fn password_ranges(text: &str, slashes: &str) -> Vec<Range<usize>> {
     let (mut ranges, mut word_end) = (Vec::new(), 0);
-    for mut word in text.split_inclusive(char::is_whitespace) {
+    // Compact JSON has no white space between its strings.
+    let words = text
+        .split_inclusive(char::is_whitespace)
+        .flat_map(|word| word.split_inclusive("\",\""))
+        .flat_map(|word| word.split_inclusive("\"},"))
+        .flat_map(|word| word.split_inclusive("\"],"));
+    for mut word in words {
         word_end += word.len();
         while let Some((login, rest)) = split_after_login(word, slashes) {
             let offset = word_end - word.len();
@@ -129,43 +129,39 @@ pub fn url_passwords(text: &str) -> Vec<Secret> {
         .collect()
 }
 
-/// JSON may escape the slashes.
-fn mask_passwords(text: &str) -> String {
-    mask_passwords_after(&mask_passwords_after(text, "://"), r":\/\/")
-}
-
-fn mask_passwords_after(text: &str, slashes: &str) -> String {
-    let (mut masked, mut copied) = (String::new(), 0);
-    for password in password_ranges(text, slashes) {
-        masked.extend([text.get(copied..password.start).unwrap_or_default(), MASK]);
-        copied = password.end;
-    }
-    masked + text.get(copied..).unwrap_or_default()
-}
-
-/// Python's HTTP clients quote a URL from its path on, so a slash is enough to make one. JDBC puts its
-/// parameters after a semicolon.
-fn mask_queries(text: &str, is_secret: fn(&str) -> bool) -> String {
-    let mask = |word: &str| {
+/// Where the secret queries are in a text. Python's HTTP clients quote a URL from its path on, so a
+/// slash is enough to make one. JDBC puts its parameters after a semicolon.
+fn query_ranges(text: &str, is_secret: fn(&str) -> bool) -> impl Iterator<Item = Range<usize>> {
+    let mut word_end = 0;
+    let words = text.split_inclusive(char::is_whitespace);
+    words.filter_map(move |word| {
+        word_end += word.len();
         let mark = if word.contains("jdbc:") { "?;" } else { "?" };
-        let Some((path, query)) = word
-            .find(|c| mark.contains(c))
-            .map(|at| word.split_at(at + 1))
-        else {
-            return word.to_owned();
-        };
-        if !(authorises(query) || (path.contains('/') && is_secret(query))) {
-            return word.to_owned();
-        }
-        let end = query
+        let (path, query) = word.split_once(|c| mark.contains(c))?;
+        let secret = query
             .trim_end()
             .trim_end_matches(['"', '\'', '`', ')', ';', ':', ',']);
-        let after = query.strip_prefix(end).unwrap_or_default();
-        format!("{path}{MASK}{after}")
-    };
-    text.split_inclusive(char::is_whitespace)
-        .map(mask)
-        .collect()
+        let start = word_end - query.len();
+        (authorises(query) || (path.contains('/') && is_secret(query)))
+            .then_some(start..start + secret.len())
+    })
+}
+
+/// A password may hold a `?` and a query an `@`, so both are looked for before either is masked.
+fn mask(text: &str, is_secret_query: fn(&str) -> bool) -> String {
+    let mut ranges = password_ranges(text, "://");
+    // JSON may escape the slashes.
+    ranges.extend(password_ranges(text, r":\/\/"));
+    ranges.extend(query_ranges(text, is_secret_query));
+    ranges.sort_by_key(|range| range.start);
+    let (mut masked, mut copied) = (String::new(), 0);
+    for range in ranges {
+        if range.start > copied {
+            masked.extend([text.get(copied..range.start).unwrap_or_default(), MASK]);
+        }
+        copied = copied.max(range.end);
+    }
+    masked + text.get(copied..).unwrap_or_default()
 }
 
 /// Whether a parameter's name suggests that the query authorises the request.
@@ -198,74 +194,12 @@ pub fn mask_secrets(text: &str) -> String {
     if !text.contains(['@', '?', ';']) {
         return text.to_owned();
     }
-    mask_queries(&mask_passwords(text), authorises)
+    mask(text, authorises)
 }
 
 /// The same for another program's output, in which every query is masked.
 pub fn mask_url_secrets(text: &str) -> String {
-    mask_queries(&mask_passwords(text), |query| query.contains('='))
-}
-
-/// A URL whose query or user name may authorise the request, so neither is ever shown.
-#[derive(Clone, PartialEq, Eq)]
-pub struct PrivateUrl(Url);
-
-impl PrivateUrl {
-    /// The error does not quote the text, which may hold a signature.
-    pub fn parse(text: &str) -> Result<Self, String> {
-        match Url::parse(text.trim()) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(PrivateUrl(url)),
-            Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
-                Err("the URL must start with http:// or https://".into())
-            }
-            Err(error) => Err(format!("not a URL: {error}")),
-        }
-    }
-
-    pub fn expose(&self) -> &Url {
-        &self.0
-    }
-
-    /// The user and the password, as Basic authentication sends them.
-    pub fn login(&self) -> Option<Secret> {
-        let decode = |text| percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-        let (user, password) = (self.0.username(), self.0.password().unwrap_or_default());
-        let has_login = !user.is_empty() || !password.is_empty();
-        has_login.then(|| Secret::new(format!("{}:{}", decode(user), decode(password))))
-    }
-
-    /// The parts of the URL to mask if a reply quotes them.
-    pub fn secrets(&self) -> Vec<Secret> {
-        let query = self.0.query().unwrap_or_default();
-        let escaped = query
-            .split('&')
-            .filter_map(|pair| pair.split_once('='))
-            .map(|(_, value)| Secret::new(value));
-        let plain = self.0.query_pairs().map(|(_, value)| Secret::new(value));
-        // Short values, as in `verbose=true`, are no signatures.
-        let values = escaped
-            .chain(plain)
-            .chain([Secret::new(query)])
-            .filter(|value| value.0.len() >= 6);
-        values.chain(self.0.password().map(Secret::new)).collect()
-    }
-}
-
-impl fmt::Display for PrivateUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{}{}",
-            self.0.origin().ascii_serialization(),
-            self.0.path()
-        )
-    }
-}
-
-impl fmt::Debug for PrivateUrl {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
+    mask(text, |query| query.contains('='))
 }
 
 #[cfg(test)]
@@ -337,6 +271,11 @@ mod tests {
             "https://hunter2hunter2hunter2@h/repo@main",
             "https://hunter2hunter2hunter2@a,https://hunter2hunter2hunter2@b",
             "mysql://localhost:1hunter2@h",
+            "jdbc:postgresql://db:5432/app?user=me@srv&password=hunter2",
+            "https://api:8443/v1?email=a@b.com&token=hunter2",
+            "mysql://db:3306/app?password=a@hunter2",
+            "postgres://u:hunter2?key=hunter2@h",
+            r#"{"u":"https://u:hunter2@h","m":"me@x.com"}"#,
             "http://localhost:1/a@b,http://u:hunter2@c",
             "http://h/p,https://hunter2hunter2hunter2@a,http://u:hunter2@c",
             "h.example.com?token=hunter2",
@@ -352,6 +291,9 @@ mod tests {
             "https://registry.example:5000/image@sha256:0a",
             "http://registry:5000/image@sha256:0a",
             r#"{"a":"http://db:80","m":"me@x.com"}"#,
+            r#"{"a":"http://web:80/health","s":"down","m":"me@x.com"}"#,
+            r#"[{"a":"http://web"},{"m":"me@x.com"}]"#,
+            "https://www.example-company.com,me@x.com",
             "http://h/p?keyword=a&bypass=1&design=2",
             "http://[::1]:80/@me",
             "http://localhost:8080/users/me@x.com",
