@@ -31,8 +31,16 @@ pub fn watched(template: LaunchTemplate) -> ScalingGroup {
     group.ctl(0, "put late 2");
     for number in group.active() {
         assert_eq!(value(&mut group, number, "late"), "2");
+        flush_database(&mut group, number);
     }
     group
+}
+
+/// A member that is killed may lose the writes of its last 100 ms, even those that it has served.
+/// etcd commits them to its database before it sends a snapshot.
+fn flush_database(group: &mut ScalingGroup, number: usize) {
+    let files = Scratch::new();
+    group.ctl(number, &format!("snapshot save {}", files.path("db")));
 }
 
 pub fn wait_until_watching(group: &mut ScalingGroup) {
@@ -115,7 +123,8 @@ fn since_3_4_one_confirmation_restores_a_survivor_that_was_restarted() {
     wait_for_log(&mut group, 3, "a restore needs an order");
     let plan = group
         .order_recovery()
-        .says("only writes that had not reached");
+        .says("only writes that had not reached")
+        .says("and the last 100 ms of writes if its etcd was killed");
     let recovery = &plan.report()["recovery"];
     assert_eq!(recovery["snapshot"]["reason"], "survivor");
     let states = recovery["instances"].as_array().unwrap().iter();

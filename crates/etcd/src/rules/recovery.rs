@@ -383,7 +383,8 @@ pub fn loss(view: &RecoveryView, plan: &RecoveryPlan) -> String {
             "would lose only what was written after the group's last notice".into()
         }
         _ if !record.origin.linearizable => format!(
-            "would lose only writes that had not reached {} when it lost quorum",
+            "would lose only writes that had not reached {} when it lost quorum, and the last \
+             100 ms of writes if its etcd was killed",
             truncate(&record.origin.member, 80)
         ),
         _ => format!("would lose every write since {since}"),

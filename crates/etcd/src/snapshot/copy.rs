@@ -1,7 +1,8 @@
 //! Makes a snapshot of a database whose member serves no client, as after a restart without quorum.
 //!
-//! Such a member has applied its whole log and writes nothing more, so a copy of its database holds
-//! what a snapshot would. No second etcd has to run on the data.
+//! Such a member has applied what it knows to be committed and writes nothing more, so a copy of its
+//! database holds what a snapshot would. No second etcd has to run on the data. If etcd was killed,
+//! the copy may lack its last 100 ms.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
