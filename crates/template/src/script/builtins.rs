@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
+use super::convert::OUTPUT;
 use super::expand::{Expanded, calculate, matches_pattern};
 use super::interpreter::{Context, FIRST_STATUS, Interpreter};
-use super::parse::OUTPUT;
 use super::programs::{always_succeeds, holds_signal, program_name};
 use super::state::{Jump, Shell, State};
 use super::syntax::{Node, Simple};

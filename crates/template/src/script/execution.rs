@@ -3,9 +3,9 @@
 use std::rc::Rc;
 
 use super::builtins::{Assignments, fork};
+use super::convert::OUTPUT;
 use super::expand::Expanded;
 use super::interpreter::{Context, Interpreter};
-use super::parse::OUTPUT;
 use super::programs::{
     MINOR, QUESTIONS, RUN_OTHER_CODE, always_succeeds, detaching_wrapper, holds_signal, is_signal,
     program_name, without_wrappers,

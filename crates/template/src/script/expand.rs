@@ -3,8 +3,9 @@
 use brush_parser::arithmetic;
 use brush_parser::ast::{ArithmeticExpr, ArithmeticTarget, BinaryOperator, UnaryOperator};
 
+use super::convert::OUTPUT;
 use super::interpreter::{Context, FIRST_STATUS, Interpreter};
-use super::parse::{MAX_SCRIPT, OUTPUT};
+use super::parse::MAX_SCRIPT;
 use super::state::State;
 use super::syntax::{Node, Piece, Simple};
 use crate::boot::Step;

@@ -3,8 +3,8 @@
 
 use std::rc::Rc;
 
+use super::convert::OUTPUT;
 use super::interpreter::Interpreter;
-use super::parse::OUTPUT;
 use super::programs::{holds_signal, names_signal_program, program_name};
 use super::state::State;
 use crate::text::{Source, Text};

@@ -7,7 +7,8 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::parse::{self, MAX_SCRIPT, ScriptError};
+use super::convert::ScriptError;
+use super::parse::{self, MAX_SCRIPT};
 use super::state::{Jump, Shell, State, merge};
 use super::syntax::{Node, Script, Simple, Word};
 use super::{Budget, programs};

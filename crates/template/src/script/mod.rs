@@ -1,10 +1,11 @@
 //! Works out what a boot's shell scripts do, without running them.
 //!
-//! `parse` turns a script into the tree of `syntax`. The `interpreter` walks that tree with a set of
-//! `state`s, one for each path. `expand`, `builtins`, `programs`, `files` and `units` say what one
-//! command does to one state.
+//! `parse` has `convert` turn a script into the tree of `syntax`, within limits. The `interpreter` walks
+//! that tree with a set of `state`s, one for each path. `expand`, `builtins`, `programs`, `files` and
+//! `units` say what one command does to one state.
 
 mod builtins;
+mod convert;
 mod execution;
 mod expand;
 mod files;
